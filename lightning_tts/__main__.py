@@ -1,0 +1,4 @@
+from lightning_tts.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="lightning-tts")

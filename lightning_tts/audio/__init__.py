@@ -1,0 +1,1 @@
+"""Audio files, log-mel features and their inverse."""

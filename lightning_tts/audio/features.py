@@ -1,0 +1,79 @@
+"""The log-mel spectrogram that HiFi-GAN expects, and Griffin-Lim to invert it."""
+
+import math
+from functools import lru_cache
+
+import torch
+import torch.nn.functional as F
+import torchaudio
+from torch import Tensor
+
+from lightning_tts.config.schema import FeatureConfig
+
+MAGNITUDE_FLOOR = 1e-5
+_GRIFFIN_LIM_ROUNDS = 48
+
+
+class LogMel:
+    def __init__(self, config: FeatureConfig) -> None:
+        self.config = config
+        self.window = torch.hann_window(config.n_fft)
+        self.filters = torchaudio.functional.melscale_fbanks(
+            config.n_fft // 2 + 1, 0.0, config.max_frequency_hz, config.n_mels,
+            config.sample_rate_hz, norm="slaney", mel_scale="slaney",
+        )  # fmt: skip
+
+    def __call__(self, wave: Tensor) -> Tensor:
+        """wave: (samples,) in [-1, 1]. Returns (samples // hop, n_mels), and at least one frame."""
+        n_fft, hop = self.config.n_fft, self.config.hop_samples
+        margin = (n_fft - hop) // 2
+        wave = F.pad(wave, (0, max(max(margin + 1, hop) - len(wave), 0)))
+        wave = F.pad(wave[None], (margin, margin), mode="reflect")[0]
+        spectrum = torch.fft.rfft(wave.unfold(0, n_fft, hop) * self.window)
+        magnitude = (spectrum.real.square() + spectrum.imag.square() + 1e-9).sqrt()
+        return (magnitude @ self.filters).clamp(min=MAGNITUDE_FLOOR).log()
+
+    def invert(self, mel: Tensor) -> Tensor:
+        """Griffin-Lim. mel: (frames, n_mels). Returns (frames * hop,), peaking at 0.95 or less."""
+        n_fft, hop = self.config.n_fft, self.config.hop_samples
+        num_samples = len(mel) * hop
+        # Silence after the end keeps even one frame longer than the transform's padding.
+        mel = F.pad(mel.float().cpu(), (0, 0, 0, n_fft // hop + 1), value=math.log(MAGNITUDE_FLOOR))
+        magnitude = (mel.clamp(max=5.0).exp() @ self.filters.pinverse()).clamp(min=0)
+        wave = torchaudio.functional.griffinlim(
+            magnitude.T, self.window, n_fft, hop, n_fft, power=1.0, n_iter=_GRIFFIN_LIM_ROUNDS,
+            momentum=0.99, length=None, rand_init=True,
+        )[:num_samples]  # fmt: skip
+        return wave / (wave.abs().max() / 0.95).clamp(min=1.0)
+
+
+def standardize(mel: Tensor) -> Tensor:
+    """What a recogniser hears: each band's mean is removed, so level and channel matter less."""
+    mel = mel - mel.mean(dim=0)
+    # One scale for all bands: a band that is empty, as above 4 kHz on a telephone, stays flat.
+    return mel / mel.square().mean().sqrt().clamp(min=1e-3)
+
+
+def resample(wave: Tensor, from_hz: int, to_hz: int) -> Tensor:
+    if from_hz == to_hz:
+        return wave
+    if math.lcm(from_hz, to_hz) // math.gcd(from_hz, to_hz) > 2_000_000:
+        # Rates with no common factor need a filter bank of gigabytes. A rate that is off by
+        # under 0.3% is inaudible.
+        from_hz, to_hz = round(from_hz / to_hz * 500), 500
+    return _resampler(from_hz, to_hz)(wave)
+
+
+@lru_cache(maxsize=32)
+def _resampler(from_hz: int, to_hz: int) -> torchaudio.transforms.Resample:
+    return torchaudio.transforms.Resample(from_hz, to_hz, lowpass_filter_width=16)
+
+
+def trim_silence(wave: Tensor, rate_hz: int, below_peak_db: float) -> Tensor:
+    """Cut the quiet edges down to 50 ms."""
+    block, margin = rate_hz // 100, rate_hz // 20
+    if len(wave) < block:
+        return wave
+    power = wave.unfold(0, block, block).square().mean(dim=1)
+    loud = (power >= power.max() * 10 ** (-below_peak_db / 10)).nonzero()
+    return wave[max(int(loud[0]) * block - margin, 0) : (int(loud[-1]) + 1) * block + margin]

@@ -1,0 +1,72 @@
+"""What the commands share: options, and how errors and results reach the user."""
+
+import errno
+import io
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from lightning_tts import __version__
+from lightning_tts.config.units import parse_memory
+from lightning_tts.errors import RunError, Stopped
+
+
+class Command(click.Command):
+    """Turns the errors that we expect into a message and an exit status."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # A console may not know Japanese.
+                stream.reconfigure(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(Stopped.exit_status)
+        except RunError as error:
+            print(error if isinstance(error, Stopped) else f"error: {error}", file=sys.stderr)
+            ctx.exit(error.exit_status)
+        except OSError as error:
+            if isinstance(error, BrokenPipeError) or not error.strerror:
+                raise
+            print(f"error: {error.filename or 'a file'}: {error.strerror}.", file=sys.stderr)
+            ctx.exit(1 if error.errno == errno.ENOSPC else 2)
+
+
+class Commands(click.Group):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        click.version_option(__version__)(self)
+
+
+def memory_size(ctx: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    try:
+        if text is not None:
+            parse_memory(text, 1)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return text
+
+
+def settings(command: Callable[..., Any]) -> Callable[..., Any]:
+    command = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command)
+    return click.option(
+        "--config", "presets", multiple=True, metavar="PRESET_OR_FILE",
+        help="A preset (small, exact) or a YAML file. May be repeated; later ones win.",
+    )(command)  # fmt: skip
+
+
+devices = click.option(
+    "--devices", type=click.IntRange(min=1), metavar="N",
+    help="GPUs on this machine, or CPU processes if it has none.  [default: 1]",
+)  # fmt: skip
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+memory_limit = click.option(
+    "--memory-limit", callback=memory_size, metavar="SIZE", help="As memory.limit, such as 600MB."
+)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result))

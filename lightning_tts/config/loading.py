@@ -1,0 +1,172 @@
+"""Merges a recipe's YAML, then presets or files, then `key=value` overrides."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lightning_tts.config.rules import check_config, settings_of
+from lightning_tts.config.schema import MODEL_SCHEMAS, Config
+from lightning_tts.errors import UserError
+
+PACKAGE_DIR = Path(__file__).parents[1]
+# A wheel holds configs/ inside the package; a checkout, beside it.
+CONFIG_DIR = next(p for p in (PACKAGE_DIR / "configs", PACKAGE_DIR.parent / "configs") if p.is_dir())
+SAMPLE_DIR = PACKAGE_DIR / "samples"
+
+# Where a layer of settings came from, and its dotted keys. Values may be unparsed text.
+Layer = tuple[str, dict[str, Any]]
+
+
+def load_config(
+    recipe: str, presets: Sequence[str] = (), overrides: Sequence[str] = (), *, sample: bool = True
+) -> Config:
+    """The checked settings for `recipe`, with `data.root` and `run.dir` filled in.
+
+    presets: names such as "small", or paths of YAML files. overrides: "key=value" strings.
+    sample: with no corpus given and none in the default place, use the bundled sample.
+    """
+    recipes = sorted(path.stem for path in CONFIG_DIR.glob("*.yaml"))
+    if recipe not in recipes:
+        raise UserError(f"there is no recipe {recipe!r}. The recipes are {', '.join(recipes)}.")
+    base = _read_yaml(CONFIG_DIR / f"{recipe}.yaml")
+    known = {path.stem: _read_yaml(path) for path in (CONFIG_DIR / "presets").glob("*.yaml")}
+    known |= base.pop("presets")
+
+    def merged(names: Sequence[str]) -> Config:
+        layers = [(recipe, _flatten(base)), *(_preset(name, known) for name in names)]
+        return _merge(base["recipe"]["task"], [*layers, ("", dict(map(_split, overrides)))])
+
+    config = merged(presets)
+    if (config.recipe.name, config.recipe.task) != (recipe, base["recipe"]["task"]):
+        raise UserError(f"recipe.name and recipe.task must be those of the {recipe} recipe.")
+    root = Path(config.data.root or config.recipe.default_root).expanduser()
+    corpus_name = root.resolve().name
+    if sample and config.data.root is None and not (root.is_dir() and any(root.iterdir())):
+        presets = [name for name in presets if name not in ("small", "sample")]
+        config = merged(["small", "sample", *presets])
+        root, corpus_name = SAMPLE_DIR / recipe, "synthetic-sample"
+    config.data.root = str(root.resolve())
+    if config.data.dev is not None:
+        config.data.dev = str(Path(config.data.dev).expanduser().resolve())
+    name = "-".join([recipe, corpus_name, *(Path(preset).stem for preset in presets)])
+    config.run.dir = str(Path(config.run.dir or Path("runs", name)).expanduser())
+    return config
+
+
+def uses_sample(config: Config) -> bool:
+    return Path(config.data.root or "").parent == SAMPLE_DIR.resolve()
+
+
+def config_from_dict(stored: Mapping[str, Any], source: object) -> Config:
+    """The inverse of `dataclasses.asdict`, checked like any other input."""
+    values = _flatten(stored)
+    if values.get("recipe.task") not in MODEL_SCHEMAS:
+        raise UserError(f"{source}: these are not a run's settings: recipe.task is missing.")
+    return _merge(values["recipe.task"], [(str(source), values)])
+
+
+def read_config(path: Path) -> Config:
+    return config_from_dict(_read_yaml(path), path)
+
+
+def config_to_yaml(config: Config) -> str:
+    return yaml.safe_dump(dataclasses.asdict(config), allow_unicode=True, sort_keys=False)
+
+
+def _preset(name: str, known: Mapping[str, Any]) -> Layer:
+    if name in known:
+        return name, _flatten(known[name])
+    if not Path(name).is_file():
+        raise UserError(
+            f"--config {name}: no such preset or file. The presets are {', '.join(sorted(known))}."
+        )
+    return name, _flatten(_read_yaml(Path(name)))
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # BaseLoader leaves every scalar as text. YAML's own guesses would turn the language `no`
+        # into False and the time `01:30:00` into 5400; the schema knows the types.
+        content = yaml.load(path.read_bytes(), Loader=yaml.BaseLoader) or {}
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read ({error.strerror}).") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}:{mark.line + 1}" if mark else path
+        cause = getattr(error, "problem", "not UTF-8 text")
+        raise UserError(f"{place}: not valid YAML: {cause}. Repair the file.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path}: expected lines of `key: value`, nested as in a run's config.yaml.")
+    return content
+
+
+def _flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    def leaves(node: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for key, value in node.items():
+            if isinstance(value, Mapping):
+                yield from leaves(value, f"{prefix}{key}.")
+            else:
+                yield prefix + key, value
+
+    return dict(leaves(tree, ""))
+
+
+def _split(override: str) -> tuple[str, str]:
+    key, equals, value = override.partition("=")
+    if not equals or not value:
+        raise UserError(f"{override!r} is not an override: write key=value, as in data.root=PATH.")
+    return key, value
+
+
+def _merge(task: str, layers: Sequence[Layer]) -> Config:
+    defaults = Config(model=MODEL_SCHEMAS[task]())
+    types = {key: field.type for key, _, field in settings_of(defaults)}
+    tree: DictConfig = OmegaConf.structured(defaults)
+    for source, values in layers:
+        place = f"{source}: " if source else ""
+        for key, value in values.items():
+            if key not in types:
+                raise UserError(f"{place}unknown setting {key}. Did you mean {_nearest(key, types)}?")
+            try:
+                OmegaConf.update(tree, key, _literal(value, types[key]), merge=False)
+                OmegaConf.select(tree, key, throw_on_missing=True)
+            except OmegaConfBaseException:
+                raise UserError(f"{place}{key}={value}: expected {_kind(types[key])}.") from None
+    config = cast(Config, OmegaConf.to_object(tree))
+    check_config(config)
+    return config
+
+
+def _literal(value: Any, kind: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value in ("", "~", "null", "None"):
+        return None
+    if kind == list[float]:
+        return re.findall(r"[^\[\],\s]+", value)
+    # A path is text, never an interpolation; backslashes before "${" would escape the escape.
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+
+
+def _kind(kind: Any) -> str:
+    words = {"list": "a list of numbers", "int": "a whole number", "float": "a number"}
+    words |= {"bool": "true or false", "str": "text"}
+    return next(word for name, word in words.items() if name in str(kind))
+
+
+def _nearest(key: str, keys: Mapping[str, Any]) -> str:
+    if "batch" in key:
+        return "data.max_duration (what an update learns from) or memory.limit (what fits)"
+
+    def likeness(candidate: str) -> float:
+        pairs = [(key, candidate), (key.rpartition(".")[2], candidate.rpartition(".")[2])]
+        return sum(difflib.SequenceMatcher(None, *pair).ratio() for pair in pairs)
+
+    return max(keys, key=likeness)

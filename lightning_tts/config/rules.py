@@ -1,0 +1,93 @@
+"""Refuses a wrong value before any work is done."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from unicode_rbnf import RbnfEngine
+
+from lightning_tts.config.schema import CONFIG_FORMAT_VERSION, Config, ConformerConfig
+from lightning_tts.config.units import parse_memory, parse_seconds
+from lightning_tts.errors import UserError, require_format
+
+RULES: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
+    "least": (lambda value, bound: value >= bound, "at least {}"),
+    "above": (lambda value, bound: value > bound, "above {}"),
+    "most": (lambda value, bound: value <= bound, "at most {}"),
+    "below": (lambda value, bound: value < bound, "below {}"),
+    "multiple_of": (lambda value, factor: value % factor == 0, "a multiple of {}"),
+    "odd": (lambda value, _: value % 2 == 1, "odd"),
+    "choices": (lambda value, choices: value in choices, "one of {}"),
+}
+
+
+def settings_of(section: Any, prefix: str = "") -> Iterator[tuple[str, Any, dataclasses.Field]]:
+    """Every leaf of a config: its dotted key, its value and its field."""
+    for field in dataclasses.fields(section):
+        value = getattr(section, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from settings_of(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, value, field
+
+
+def describe_rule(name: str, argument: Any) -> str:
+    return RULES[name][1].format(", ".join(argument) if name == "choices" else argument)
+
+
+def check_config(config: Config) -> None:
+    require_format(config.format_version, CONFIG_FORMAT_VERSION, "the config")
+    values = {}
+    for key, value, field in settings_of(config):
+        values[key] = value
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, float) and not math.isfinite(item):
+                raise UserError(f"{key}={value}: must be a finite number.")
+            for name, argument in field.metadata.items():
+                if name in RULES and item is not None and not RULES[name][0](item, argument):
+                    raise UserError(f"{key}={value}: must be {describe_rule(name, argument)}.")
+    for key, parse in _PARSERS.items():
+        try:
+            if values[key] is not None:
+                parse(values[key])
+        except (ValueError, LookupError) as error:
+            raise UserError(f"{key}={values[key]}: {error}.") from None
+    for key, holds, remedy in _relations(config):
+        if not holds:
+            raise UserError(f"{key}={values[key]}: {remedy}.")
+
+
+def _check_language(code: str) -> None:
+    if code != "other" and code not in RbnfEngine.get_supported_languages():
+        raise ValueError("give a language code such as en, es or ja, or `other` to keep digits")
+
+
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "memory.limit": lambda text: [parse_memory(part, 1) for part in text.split(",")],
+    "trainer.max_time": parse_seconds,
+    "text.language": _check_language,
+    "data.encoding": "x".encode,
+}
+
+
+def _relations(config: Config) -> Iterator[tuple[str, bool, str]]:
+    data, features, model = config.data, config.features, config.model
+    yield "augment.speeds", bool(config.augment.speeds), "list at least one speed, as in [1.0]"
+    yield (
+        "data.max_utterance_seconds",
+        data.max_utterance_seconds > data.min_utterance_seconds,
+        "must be above data.min_utterance_seconds",
+    )
+    yield (
+        "features.max_frequency_hz",
+        features.max_frequency_hz <= features.sample_rate_hz / 2,
+        "must be at most half of features.sample_rate_hz",
+    )
+    yield (
+        "features.hop_samples",
+        features.hop_samples <= features.n_fft / 2,
+        "must be at most half of features.n_fft",
+    )
+    if isinstance(model, ConformerConfig):
+        yield "model.dim", model.dim % (2 * model.heads) == 0, "must divide by twice model.heads"

@@ -1,0 +1,219 @@
+"""Every setting, with its type, range and meaning. docs/config.md is generated from this file."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+CONFIG_FORMAT_VERSION = 1
+
+
+def setting(default: Any, doc: str, **rules: Any) -> Any:
+    """A field. `rules` are `least`, `above`, `most`, `below`, `multiple_of`, `odd`, `choices`."""
+    if isinstance(default, list):
+        return field(default_factory=default.copy, metadata={"doc": doc, **rules})
+    return field(default=default, metadata={"doc": doc, **rules})
+
+
+@dataclass
+class RecipeConfig:
+    name: str = setting("", "The recipe that these settings belong to.")
+    task: str = setting("tts", "Synthesis or recognition.", choices=("tts", "asr"))
+    default_root: str = setting("", "Where the corpus is looked for when `data.root` is not set.")
+    download_url: str | None = setting(None, "The archive that `--download` fetches.")
+
+
+@dataclass
+class CsjConfig:
+    talks: str = setting(
+        "kaldi", "Train on the A and M talks (`kaldi`) or on all kinds (`icefall`).",
+        choices=("kaldi", "icefall"),
+    )
+    merging: str = setting(
+        "kaldi", "Whose rule merges units into utterances.", choices=("kaldi", "icefall")
+    )
+    text: str = setting(
+        "disfluent", "`fluent` deletes fillers and word fragments.", choices=("disfluent", "fluent")
+    )
+
+
+@dataclass
+class DataConfig:
+    root: str | None = setting(None, "The corpus, in any known layout.")
+    dev: str | None = setting(None, "A validation corpus, in place of a part of `data.root`.")
+    max_duration: float = setting(
+        210.0, "Seconds of audio in one update, all devices together.", above=0
+    )
+    min_utterance_seconds: float = setting(0.05, "Shorter utterances are skipped.", least=0.01)
+    max_utterance_seconds: float = setting(
+        30.0, "Longer utterances are left out, except from test sets.", above=0
+    )
+    dev_fraction: float = setting(
+        0.05, "The part held out when there is no validation set.", least=0, most=0.5
+    )
+    dev_max_utterances: int = setting(100, "A cap on that part.", least=1)
+    max_lost_fraction: float = setting(
+        0.05, "A corpus that would lose more of its utterances is refused.", least=0, most=1
+    )
+    trim_silence_db: float | None = setting(
+        None, "Trim edges that are this far below the clip's peak; `null` keeps them.", above=0
+    )
+    encoding: str | None = setting(None, "Of transcripts that are not Unicode, such as `cp1252`.")
+    separator: str | None = setting(
+        None, "Between the fields of `metadata.csv`, if it is ambiguous.",
+        choices=("pipe", "tab", "comma", "semicolon"),
+    )
+    text_column: int | None = setting(
+        None, "The column of `metadata.csv` with the text, from 1, if it is ambiguous.", least=2
+    )
+    allow_commands: bool = setting(False, "Run the shell commands in `wav.scp` or a manifest.")
+    num_workers: int | None = setting(
+        None, "Loader processes per device; by default up to 4 on a GPU and 0 on a CPU.", least=0
+    )
+    csj: CsjConfig = field(default_factory=CsjConfig)
+
+
+@dataclass
+class TextConfig:
+    language: str = setting("en", "How text is normalised: `en`, `ja`, another code, or `other`.")
+
+
+@dataclass
+class FeatureConfig:
+    sample_rate_hz: int = setting(22_050, "Audio is resampled to this rate.", least=4000)
+    n_fft: int = setting(1024, "Samples in an analysis window.", least=32, multiple_of=2)
+    hop_samples: int = setting(256, "Samples between frames.", least=8, multiple_of=2)
+    n_mels: int = setting(80, "Mel bands.", least=8)
+    max_frequency_hz: float = setting(8000.0, "The top of the highest band.", above=0)
+
+    @property
+    def frames_per_second(self) -> float:
+        return self.sample_rate_hz / self.hop_samples
+
+
+@dataclass
+class AugmentConfig:
+    speeds: list[float] = setting(
+        [1.0], "Each epoch plays an utterance at one of these speeds.", least=0.5, most=2
+    )
+    frequency_masks: int = setting(0, "SpecAugment masks across bands.", least=0)
+    frequency_mask_bands: int = setting(27, "The widest of them.", least=0)
+    time_masks_per_second: float = setting(0.0, "SpecAugment masks across time.", least=0)
+    time_mask_frames: int = setting(20, "The longest of them.", least=0)
+
+
+@dataclass
+class ModelConfig:
+    use_dropout: bool = setting(True, "`false` sets every dropout probability to 0.")
+    dropout: float = setting(0.1, "Dropout in the convolutions or blocks.", least=0, most=0.9)
+
+
+@dataclass
+class Tacotron2Config(ModelConfig):
+    reduction_factor: int = setting(1, "Frames per decoder step.", least=1, most=7)
+    encoder_dim: int = setting(512, "Embedding and encoder width.", least=2, multiple_of=2)
+    encoder_layers: int = setting(3, "Convolutions before the encoder's LSTM.", least=0)
+    prenet_dim: int = setting(256, "Prenet width.", least=1)
+    decoder_dim: int = setting(1024, "Width of both decoder LSTMs.", least=1)
+    attention_dim: int = setting(128, "Width of the attention's energies.", least=1)
+    location_filters: int = setting(32, "Filters over earlier attention weights.", least=1)
+    location_kernel: int = setting(31, "Their length in symbols.", least=3, odd=True)
+    postnet_dim: int = setting(512, "Postnet width.", least=1)
+    postnet_layers: int = setting(5, "Postnet convolutions.", least=1)
+    prenet_dropout: float = setting(0.5, "Stays on in synthesis.", least=0, most=0.9)
+    decoder_dropout: float = setting(0.1, "On both LSTMs' outputs.", least=0, most=0.9)
+    norm: str = setting(
+        "layer", "`frozen_batch` is for weights that were trained with BatchNorm.",
+        choices=("layer", "frozen_batch"),
+    )
+    mel_mean: float = setting(-5.5, "Subtracted from log-mels inside the model.")
+    mel_std: float = setting(2.5, "Divides log-mels inside the model.", above=0)
+    stop_weight: float = setting(1.0, "Weight of the stop token's loss.", least=0)
+    guide_weight: float = setting(1.0, "Weight of the guided attention loss.", least=0)
+    guide_width: float = setting(0.2, "Its diagonal's width, as a part of the text.", above=0)
+
+
+@dataclass
+class ConformerConfig(ModelConfig):
+    dim: int = setting(256, "Model width.", least=2)
+    layers: int = setting(12, "Conformer blocks.", least=1)
+    heads: int = setting(4, "Attention heads.", least=1)
+    feedforward_dim: int = setting(1024, "Feed-forward width.", least=1)
+    kernel: int = setting(31, "Length of the depthwise convolution in steps.", least=1, odd=True)
+    subsampling_channels: int = setting(256, "Channels of the two subsampling layers.", least=1)
+
+
+@dataclass
+class OptimConfig:
+    learning_rate: float = setting(1e-3, "AdamW's peak rate.", above=0)
+    warmup_steps: int = setting(1000, "Updates of linear warm-up.", least=0)
+    decay_steps: int = setting(
+        100_000, "The update at which the cosine decay ends, whatever `trainer.max_steps` is.",
+        least=1,
+    )
+    final_rate_fraction: float = setting(0.02, "The rate from then on.", least=0, most=1)
+    weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    clip_norm: float = setting(1.0, "The gradient's norm is clipped to this.", above=0)
+
+
+@dataclass
+class TrainerConfig:
+    max_steps: int = setting(100_000, "Updates in the whole run.", least=1)
+    max_time: str | None = setting(None, "Per launch: `DD:HH:MM:SS`, `HH:MM:SS` or `90m`.")
+    precision: str = setting(
+        "auto", "`auto` takes what suits the device.",
+        choices=("auto", "32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed"),
+    )
+    deterministic: bool = setting(False, "Deterministic kernels and no TF32.")
+    validate_every_n_steps: int = setting(1000, "Updates between validations.", least=1)
+    max_skipped_in_a_row: int = setting(10, "This many skipped updates stop the run.", least=1)
+
+
+@dataclass
+class MemoryConfig:
+    limit: str | None = setting(
+        None, "Per device: `2GB`, `1500MB` or a fraction such as `0.8`; `2GB,1GB` by device."
+    )
+
+
+@dataclass
+class RunConfig:
+    dir: str | None = setting(None, "The run folder; by default under `runs/`.")
+
+
+@dataclass
+class CheckpointConfig:
+    every_minutes: float = setting(10.0, "Minutes between checkpoints.", above=0)
+    every_n_steps: int | None = setting(None, "Updates between further checkpoints.", least=1)
+    keep: int = setting(3, "The newest checkpoints kept, besides the best.", least=2)
+
+
+@dataclass
+class SupervisorConfig:
+    stall_seconds: float = setting(600.0, "How long a run may show no progress.", above=0)
+    max_restarts: int = setting(3, "Restarts in a row that bring no new checkpoint.", least=0)
+
+
+@dataclass
+class Config:
+    format_version: int = setting(CONFIG_FORMAT_VERSION, "The version of this file's format.")
+    seed: int = setting(
+        0, "Fixes weights, data order, augmentation and dropout.", least=0, below=2**32
+    )
+    recipe: RecipeConfig = field(default_factory=RecipeConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    text: TextConfig = field(default_factory=TextConfig)
+    features: FeatureConfig = field(default_factory=FeatureConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    optim: OptimConfig = field(default_factory=OptimConfig)
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    memory: MemoryConfig = field(default_factory=MemoryConfig)
+    run: RunConfig = field(default_factory=RunConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    supervisor: SupervisorConfig = field(default_factory=SupervisorConfig)
+
+    @property
+    def is_tts(self) -> bool:
+        return self.recipe.task == "tts"
+
+
+MODEL_SCHEMAS: dict[str, type[ModelConfig]] = {"tts": Tacotron2Config, "asr": ConformerConfig}

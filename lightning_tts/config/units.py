@@ -1,0 +1,39 @@
+"""Amounts of memory and time as people write them."""
+
+import re
+
+MB = 1024**2
+_BYTES = {"k": 1024, "m": MB, "g": 1024**3, "t": 1024**4}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+
+
+def parse_memory(text: str, total_bytes: int) -> int:
+    """Bytes in `2GB`, `1500MB`, or a fraction of `total_bytes` such as `0.8`."""
+    match = re.fullmatch(_NUMBER + r"\s*(?:([kmgt])(?:i?b)?)?", text.strip().lower())
+    if not match or float(match[1]) == 0 or (not match[2] and float(match[1]) > 1):
+        raise ValueError("write a size such as 2GB or 1500MB, or a fraction such as 0.8")
+    return int(float(match[1]) * (_BYTES[match[2]] if match[2] else total_bytes))
+
+
+def parse_seconds(text: str) -> float:
+    """Seconds in Lightning's `DD:HH:MM:SS`, in `HH:MM:SS`, or in `90m`."""
+    seconds = 0.0
+    if match := re.fullmatch(_NUMBER + r"\s*([smhd])", text.strip()):
+        seconds = float(match[1]) * _SECONDS[match[2]]
+    elif re.fullmatch(r"\d+(:\d+){2,3}", text.strip()):
+        parts = zip(reversed(text.split(":")), _SECONDS.values(), strict=False)
+        seconds = sum(int(part) * unit for part, unit in parts)
+    if not seconds:
+        raise ValueError("write a time such as 00:01:30:00 (DD:HH:MM:SS), 01:30:00 or 90m")
+    return seconds
+
+
+def format_bytes(count: float) -> str:
+    return f"{count / 1024**3:.1f}GB" if count >= 10 * 1024**3 else f"{count / MB:.0f}MB"
+
+
+def format_seconds(seconds: float) -> str:
+    if seconds >= 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.3g} s"

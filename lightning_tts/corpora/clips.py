@@ -1,0 +1,55 @@
+"""Finds the audio file that a transcript's id or path means."""
+
+import os
+import posixpath
+import unicodedata
+from pathlib import Path
+
+from lightning_tts.audio.files import AUDIO_SUFFIXES
+from lightning_tts.corpora.corpus import Corpus
+
+_AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
+
+
+def _without_suffix(name: str) -> str:
+    stem, suffix = posixpath.splitext(name)
+    return stem if suffix.lower() in AUDIO_SUFFIXES else name
+
+
+def clip_id(written: str) -> str:
+    """`wavs\\a.wav`, `./wavs/a.flac` and `a` are all the clip `a`."""
+    name = posixpath.normpath(unicodedata.normalize("NFC", written).replace("\\", "/"))
+    folder, slash, rest = name.partition("/")
+    return _without_suffix(rest if slash and folder.lower() in _AUDIO_FOLDERS else name)
+
+
+class Clips:
+    """The audio files below a folder. Case is ignored where it must be, as on Windows."""
+
+    def __init__(self, corpus: Corpus, root: Path) -> None:
+        self.root = root
+        self.paths: dict[str, Path] = {}
+        self._by_name: dict[str, list[str]] = {}
+        files = [path for path in corpus.walk(root) if path.suffix.lower() in AUDIO_SUFFIXES]
+        # Of one clip in several formats, the lossless one is taken.
+        for path in sorted(files, key=lambda path: AUDIO_SUFFIXES.index(path.suffix.lower())):
+            relative = os.fsencode(path.relative_to(root)).decode("utf-8", "replace")
+            name = clip_id(relative)
+            if self.paths.setdefault(name, path) is path:
+                for key in {name.casefold(), posixpath.basename(name).casefold()}:
+                    self._by_name.setdefault(key, []).append(name)
+
+    def find(self, written: str) -> tuple[str, Path] | None:
+        """The clip's id and file."""
+        name, outside = clip_id(written), self.root / written.replace("\\", "/")
+        if name in self.paths:
+            is_named = outside.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(outside)
+            return name, outside if is_named else self.paths[name]
+        if outside.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(outside):
+            return clip_id(os.path.relpath(outside, self.root) if outside.is_relative_to(self.root) else written), outside
+        # A path from another machine still ends in the clip's name.
+        is_foreign = name.startswith(("/", "../")) or name[1:2] == ":" or name.startswith("DUMMY")
+        for key in (name, posixpath.basename(name) if is_foreign else name):
+            if len(matches := self._by_name.get(key.casefold(), [])) == 1:
+                return matches[0], self.paths[matches[0]]
+        return None

@@ -1,0 +1,144 @@
+"""What every reader fills in: utterances, and a record of whatever was wrong with them."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from lightning_tts.audio.files import AudioError, AudioFile, read_header
+from lightning_tts.config.schema import DataConfig
+from lightning_tts.errors import UserError
+
+TRAIN, DEV, UNUSED = "train", "dev", "unused"  # any other split is a test set
+MAX_OVERRUN_SECONDS = 0.5  # past a recording's end; more than this, and words are missing
+
+
+class Place(NamedTuple):
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+
+class Utterance(NamedTuple):
+    id: str
+    split: str
+    audio: AudioFile
+    start: float  # seconds
+    duration: float  # seconds
+    channel: int | None  # None mixes all channels
+    speaker: str
+    text: str
+    place: Place
+
+    @property
+    def is_test(self) -> bool:
+        return self.split not in (TRAIN, DEV, UNUSED)
+
+
+class Problem(NamedTuple):
+    place: Place
+    kind: str  # a few words that group like problems in a summary
+    cause: str
+    action: str
+
+
+class CorpusError(UserError):
+    """The corpus cannot be read at all."""
+
+    def __init__(self, place: Place, cause: str) -> None:
+        super().__init__(f"{place}: {cause}")
+        self.problem = Problem(place, "unreadable corpus", cause, "refused")
+
+
+def stamp(path: str | Path) -> list[int] | None:
+    """Changes when the file does, or when a folder gains or loses an entry."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return [status.st_size, status.st_mtime_ns]
+
+
+class Corpus:
+    def __init__(self, config: DataConfig) -> None:
+        self.config = config
+        self.layout = ""
+        self.hold_out_speakers = False  # validate on whole speakers, not single utterances
+        self.utterances: dict[str, Utterance] = {}
+        self.problems: list[Problem] = []
+        self.lost: list[str] = []  # the split of each utterance that a fault has cost
+        self.stamps: dict[str, list[int] | None] = {}  # of everything that the result depends on
+        self._headers: dict[str, AudioFile | AudioError] = {}
+
+    def watch(self, path: str | Path) -> None:
+        self.stamps[str(path)] = stamp(path)
+
+    def walk(self, root: Path) -> list[Path]:
+        """Every visible file below `root`, through links too, in a fixed order."""
+        files, seen = [], set()
+        for folder, subfolders, names in os.walk(root, followlinks=True):
+            if (real := os.path.realpath(folder)) in seen:
+                subfolders.clear()
+                continue
+            seen.add(real)
+            self.watch(folder)
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+        return files
+
+    def note(self, place: Place, kind: str, cause: str, action: str) -> None:
+        self.problems.append(Problem(place, kind, cause, action))
+
+    def skip(self, place: Place, kind: str, cause: str, split: str = TRAIN) -> None:
+        self.note(place, kind, cause, "skipped")
+        self.lost.append(split)
+
+    def header(self, path: str | Path) -> AudioFile | AudioError:
+        path = str(path)
+        if path not in self._headers:
+            self.watch(path)
+            try:
+                self._headers[path] = read_header(path)
+            except AudioError as error:
+                self._headers[path] = error
+        return self._headers[path]
+
+    def add(
+        self,
+        place: Place,
+        name: str,
+        path: str | Path,
+        text: str,
+        *,
+        split: str = TRAIN,
+        speaker: str = "",
+        start: float = 0.0,
+        end: float | None = None,
+        channel: int | None = None,
+    ) -> None:
+        """Add an utterance, or record why not. `start` and `end` are in seconds."""
+        audio = self.header(path)
+        if isinstance(audio, AudioError):
+            return self.skip(place, "unreadable audio", f"{name}: {audio}", split)
+        end = audio.seconds if end is None else end
+        if not 0 <= start < end:
+            cause = f"{name}: the segment {start}-{end} s is empty or negative; correct its times"
+            return self.skip(place, "bad segment", cause, split)
+        if end > audio.seconds + 0.01 or start >= audio.seconds:
+            cause = f"{name}: ends at {end} s, past the end of {path} ({audio.seconds:.3f} s)"
+            if end > audio.seconds + MAX_OVERRUN_SECONDS or start >= audio.seconds:
+                return self.skip(place, "bad segment", f"{cause}; correct its times", split)
+            self.note(place, "segment past the end", cause, "clamped to the recording")
+        if channel is not None and not 0 <= channel < audio.num_channels:
+            cause = f"{name}: needs channel {channel}, and {path} has {audio.num_channels}"
+            return self.skip(place, "missing channel", cause, split)
+        duration = round(min(end, audio.seconds) - start, 7)
+        utterance = Utterance(name, split, audio, start, duration, channel, speaker, text, place)
+        first = self.utterances.setdefault(name, utterance)
+        if first is not utterance:
+            cause = f"{name}: already given at {first.place}"
+            if first._replace(place=place) == utterance:
+                self.note(place, "duplicate", cause, "used once")
+            else:
+                self.skip(place, "duplicate", f"{cause}, differently; delete one of the two", split)

@@ -1,0 +1,77 @@
+"""CSJ's transcription tags, which nest and may span several units."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+MAX_TAG_DEPTH = 16
+MASK = "×"  # stands for a name or slur that was bleeped out
+# Left where fluent text deletes a filler, so that both text modes merge units alike.
+DELETED = "\x01"
+_BREAK, _JOIN = "\n", "\x02"  # between two units that stay apart; that a tag has joined
+
+_DISFLUENCIES = {"F", "D", "D2"}
+# These may run on for sentences and change no word, so the units inside them stay apart.
+_LONG_TAGS = {"M", "O", "X", "R", "L", "笑", "泣", "咳"}
+_DIVIDERS = {"A": ";", "K": ";", "W": ";", "B": ";", "?": ","}
+_TAGS = _DISFLUENCIES | _LONG_TAGS | _DIVIDERS.keys()
+_TOKEN = re.compile(r"(\((?:[A-Za-z]\d?|[^\s()])? ?|[);,])")
+_EVENT = re.compile(r"<[^<>\n]*>")
+_NUMERAL = re.compile("ゼロ|[０零〇一二三四五六七八九十百千万．]")
+
+
+class TagError(ValueError):
+    pass
+
+
+class Span(NamedTuple):
+    text: str
+    num_units: int
+
+
+def parse_units(units: Sequence[str], fluent: bool) -> list[Span]:
+    """The spoken text of consecutive units whose brackets balance. The spans cover every unit."""
+    text = _EVENT.sub("", _BREAK.join(unit.replace(_JOIN, "") for unit in units))
+    if "<" in text or ">" in text:
+        raise TagError("a < or > has no partner")
+    stack: list[tuple[str, list[str]]] = [("", [""])]  # each open tag, and its sides so far
+    for token in _TOKEN.split(text):
+        tag, sides = stack[-1]
+        if token.startswith("("):
+            if token[1:].strip() not in _TAGS:
+                raise TagError(f"{token.strip()!r} is not a known tag")
+            if len(stack) > MAX_TAG_DEPTH:
+                raise TagError(f"tags nest deeper than the limit of {MAX_TAG_DEPTH}")
+            stack.append((token[1:].strip(), [""]))
+        elif token == ")":
+            if len(stack) == 1:
+                raise TagError("a ) closes no tag")
+            stack.pop()
+            stack[-1][1][-1] += _close(tag, sides, fluent)
+        elif token == _DIVIDERS.get(tag):
+            sides.append("")
+        elif token == ";":
+            raise TagError("a ; stands outside any tag that has two sides")
+        else:
+            sides[-1] += token
+    if len(stack) > 1:
+        raise TagError(f"the tag ({stack[1][0]} is never closed")
+    pieces = stack[0][1][0].split(_BREAK)
+    return [Span(piece.replace(_JOIN, "").strip(), piece.count(_JOIN) + 1) for piece in pieces]
+
+
+def _close(tag: str, sides: list[str], fluent: bool) -> str:
+    if tag == "R":
+        return MASK + sides[0].replace(_BREAK, _BREAK + MASK)
+    if tag in _LONG_TAGS:
+        return sides[0]
+    joins = sum(side.count(_BREAK) + side.count(_JOIN) for side in sides)
+    sides = [side.replace(_BREAK, "").replace(_JOIN, "") for side in sides]
+    # A number is kept as it was said, in kanji; letters are kept as they are spelled.
+    is_number = _NUMERAL.match(sides[0]) or re.fullmatch("[０-９．]+", sides[-1])
+    kept = sides[-1] if tag == "K" or (tag == "A" and not is_number) else sides[0]
+    if fluent and tag in _DISFLUENCIES and kept:
+        kept = DELETED
+    if any(MASK in side for side in sides) and MASK not in kept:
+        kept += MASK
+    return kept + _JOIN * joins

@@ -1,0 +1,116 @@
+"""Kaldi data folders: `wav.scp` and `text`, and perhaps `segments` and `utt2spk`.
+
+The root is one such folder, or holds several with names like train, dev and test.
+"""
+
+import math
+import os
+import re
+from pathlib import Path
+
+from lightning_tts.corpora.commands import audio_from_command
+from lightning_tts.corpora.corpus import TRAIN, Corpus, Place
+from lightning_tts.corpora.splits import split_named
+from lightning_tts.corpora.text_files import read_lines
+
+# CSJ's words carry "+part of speech", which unlike the end of "C++" is never ASCII.
+_PART_OF_SPEECH = re.compile(r"(?<=\S)\+[^\x00-\x7f]\S*")
+_NON_SPEECH = re.compile(r"(?<!\S)(<[^\s<>]+>|\[[^\s\[\]]+\])(?!\S)")
+
+Table = dict[str, tuple[Place, str]]
+
+
+def is_kaldi(root: Path) -> bool:
+    return (root / "wav.scp").is_file() or any(
+        split_named(path.parent.name) for path in root.glob("*/wav.scp")
+    )
+
+
+def read_kaldi(root: Path, corpus: Corpus) -> None:
+    if (root / "wav.scp").is_file():
+        return _read_folder(root, TRAIN, corpus)
+    folders = sorted(path.parent for path in root.glob("*/wav.scp"))
+    splits = {folder: split_named(folder.name) for folder in folders}
+    # Kaldi's recipes leave subsets and perturbed copies of the training set beside it.
+    training = [folder for folder in folders if splits[folder] == TRAIN]
+    training.sort(key=lambda folder: ("nodev" not in folder.name, len(folder.name)))
+    for folder, split in splits.items():
+        if split is None or folder in training[1:]:
+            cause = "not the training, validation or test folder; give it as data.root to use it"
+            corpus.note(Place(str(folder)), "other folder", cause, "not used")
+        else:
+            _read_folder(folder, split, corpus)
+
+
+def _read_folder(folder: Path, split: str, corpus: Corpus) -> None:
+    corpus.watch(folder)
+    sources = _read_table(corpus, folder / "wav.scp")
+    paths = {name: _audio_path(corpus, folder, *entry) for name, entry in sources.items()}
+    texts = _read_table(corpus, folder / "text")
+    speakers = _read_table(corpus, folder / "utt2spk") if (folder / "utt2spk").exists() else {}
+    has_segments = (folder / "segments").exists()
+    segments = _read_table(corpus, folder / "segments") if has_segments else sources
+    marks = 0
+    for name, (place, text) in texts.items():
+        if name not in segments:
+            cause = f"{name}: not in {'segments' if has_segments else 'wav.scp'}; add it there"
+            corpus.skip(place, "text with no audio", cause, split)
+            continue
+        recording, start, end, channel = name, 0.0, None, None
+        if has_segments:
+            place, segment = segments[name]
+            try:
+                recording, start, end, channel = _parse_segment(segment)
+            except ValueError:
+                cause = f"{name}: expected `utterance recording start end`, with times like 1.25"
+                corpus.skip(place, "bad row", cause, split)
+                continue
+        if recording not in paths:
+            corpus.skip(place, "text with no audio", f"{name}: {recording} is not in wav.scp", split)
+            continue
+        text, count = _NON_SPEECH.subn("", _PART_OF_SPEECH.sub("", text))
+        marks += count
+        speaker = speakers[name][1] if name in speakers else ""
+        corpus.add(
+            place, name, paths[recording], text,
+            split=split, speaker=speaker, start=start, end=end, channel=channel,
+        )  # fmt: skip
+    for name, (place, _) in segments.items():
+        if name not in texts:
+            corpus.skip(place, "audio with no text", f"{name}: not in `text`; add it there", split)
+    if marks:
+        cause = f"{marks} marks such as <sp> or [noise] are not speech"
+        corpus.note(Place(str(folder / "text")), "non-speech marks", cause, "removed")
+
+
+def _read_table(corpus: Corpus, path: Path) -> Table:
+    table: Table = {}
+    file = str(path)
+    for number, line in read_lines(corpus, path):
+        key, *rest = line.split(maxsplit=1)
+        entry = Place(file, number), "".join(rest).strip()
+        first = table.setdefault(key, entry)
+        if first is not entry:
+            how = "" if first[1] == entry[1] else ", differently; delete one of the two"
+            cause = f"{key}: already given on line {first[0].line}{how}"
+            corpus.note(entry[0], "duplicate", cause, "the first is used")
+    return table
+
+
+def _parse_segment(text: str) -> tuple[str, float, float | None, int | None]:
+    recording, start, end, *channel = text.split()
+    if len(channel) > 1 or not math.isfinite(float(start) + float(end)):
+        raise ValueError(text)
+    to_the_end = float(end) == -1
+    return recording, float(start), None if to_the_end else float(end), int(channel[0]) if channel else None
+
+
+def _audio_path(corpus: Corpus, folder: Path, place: Place, source: str) -> str:
+    # Kaldi resolves relative paths from the recipe's folder, two above the data folder.
+    bases = [folder, folder.parent, folder.parent.parent, Path.cwd()]
+    words = source.split() if source.endswith("|") else [source.strip('"').replace("\\", "/")]
+    relative = [word for word in words if not os.path.isabs(word)]
+    base = next((b for b in bases if any(os.path.isfile(b / word) for word in relative)), folder)
+    if source.endswith("|"):
+        return str(audio_from_command(corpus, place, source[:-1].strip(), base))
+    return os.path.normpath(base / words[0])

@@ -1,0 +1,62 @@
+"""The one place where transcripts are decoded and split into lines."""
+
+import codecs
+import re
+from pathlib import Path
+
+from lightning_tts.corpora.corpus import Corpus, CorpusError, Place
+
+MAX_LINE_CHARACTERS = 20_000
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, which it starts with
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Not `str.splitlines`, which also breaks at characters that a sentence may hold.
+_LINE_END = re.compile(r"\r*\n|\r")
+
+
+def read_lines(corpus: Corpus, path: Path, usual_encoding: str | None = None) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers. Unicode is tried first."""
+    corpus.watch(path)
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise CorpusError(Place(str(path)), f"cannot be read ({error.strerror}).") from None
+    text = _decode(raw, path, corpus.config.encoding or usual_encoding)
+    # Files that were joined keep their byte-order marks.
+    lines = list(enumerate(_LINE_END.split(text.replace("\ufeff", "")), 1))
+    for number, line in lines:
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise CorpusError(
+                Place(str(path), number),
+                f"the line has {len(line):,} characters, and the limit is {MAX_LINE_CHARACTERS:,}. "
+                "Give each utterance a line of its own.",
+            )
+        if "\0" in line:
+            raise CorpusError(
+                Place(str(path), number),
+                "holds NUL bytes, so it is binary, or UTF-16 with no byte-order mark. "
+                "Save it as UTF-8 text, or set data.encoding=utf-16-le.",
+            )
+    return [(number, line) for number, line in lines if line.strip()]
+
+
+def _decode(raw: bytes, path: Path, other_encoding: str | None) -> str:
+    encodings = [name for bom, name in _BOMS.items() if raw.startswith(bom)][:1]
+    if not encodings:
+        encodings = [other_encoding] if other_encoding else []
+        if not (encodings and b"\0" in raw):
+            encodings.insert(0, "utf-8")
+    line = 1
+    for encoding in encodings:
+        try:
+            return raw.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = max(line, len(_LINE_END.split(raw[: error.start].decode(encoding, "replace"))))
+    raise CorpusError(
+        Place(str(path), line),
+        f"is not {' or '.join(encodings)} text. Save the file as UTF-8, or name its encoding, as "
+        "in data.encoding=cp1252 (Western Windows) or data.encoding=cp932 (Japanese Windows).",
+    )

@@ -1,0 +1,83 @@
+"""Utterances as lhotse cuts: to load and perturb their audio, and to export them."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import lhotse
+import numpy as np
+import torch
+from lhotse.audio.backend import AudioBackend
+
+from lightning_tts.audio.features import resample
+from lightning_tts.audio.files import AudioError, read_samples
+from lightning_tts.corpora.corpus import Utterance
+
+
+def to_cut(utterance: Utterance) -> Any:
+    """A cut with one supervision, so no neighbour's text can come along with it."""
+    audio, name = utterance.audio, utterance.id
+    channels = list(range(audio.num_channels))
+    source = lhotse.AudioSource("file", channels, audio.path)
+    recording = lhotse.Recording(audio.path, [source], audio.rate_hz, audio.num_samples, audio.seconds)
+    is_mix = utterance.channel is None and audio.num_channels > 1
+    channel = channels if is_mix else utterance.channel or 0
+    supervision = lhotse.SupervisionSegment(
+        name, recording.id, 0.0, utterance.duration, channel, utterance.text,
+        speaker=utterance.speaker or None,
+    )  # fmt: skip
+    kind = lhotse.MultiCut if is_mix else lhotse.MonoCut
+    return kind(name, utterance.start, utterance.duration, channel, [supervision], recording=recording)
+
+
+class _Backend(AudioBackend):
+    """lhotse's own backend tries one decoder after another, and buries the cause of a failure."""
+
+    def __init__(self, utterance: Utterance) -> None:
+        self.audio = utterance.audio
+        self.failure: AudioError | None = None
+
+    def read_audio(
+        self, path_or_fd: str, offset: float = 0.0, duration: float | None = None, **_: Any
+    ) -> tuple[np.ndarray, int]:
+        audio = self.audio
+        wanted = min(duration or audio.seconds, audio.seconds - offset) * audio.rate_hz
+        try:
+            samples = read_samples(path_or_fd, offset, duration)
+            if abs(len(samples) - wanted) > 0.1 * audio.rate_hz or samples.shape[1] != audio.num_channels:
+                raise AudioError(path_or_fd, "the audio is cut off, or has changed since it was checked")
+            if not np.isfinite(samples).all():
+                raise AudioError(path_or_fd, "the audio holds samples that are not numbers")
+        except AudioError as error:
+            self.failure = error
+            raise
+        return samples.T, audio.rate_hz
+
+
+def load_wave(utterance: Utterance, rate_hz: int, speed: float = 1.0) -> torch.Tensor:
+    """Only the utterance's own span is read. Returns mono samples, or raises `AudioError`."""
+    cut, backend = to_cut(utterance), _Backend(utterance)
+    # lhotse's filter bank is small only when the two rates have a large common factor.
+    by_lhotse = speed != 1 and np.gcd(round(cut.sampling_rate * speed), cut.sampling_rate) >= 100
+    try:
+        with lhotse.audio_backend(backend):
+            samples = (cut.perturb_speed(speed) if by_lhotse else cut).load_audio()
+    except Exception:
+        if backend.failure:  # lhotse has re-raised it as something else
+            raise backend.failure from None
+        raise
+    from_hz = round(cut.sampling_rate * (1 if by_lhotse else speed))
+    return resample(torch.from_numpy(samples).mean(dim=0), from_hz, rate_hz)
+
+
+def export_cuts(utterances: list[Utterance], folder: Path) -> list[Path]:
+    """Write one lhotse manifest for each split."""
+    splits = defaultdict(list)
+    for utterance in utterances:
+        splits[folder / f"cuts_{utterance.split}.jsonl.gz"].append(utterance)
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, members in splits.items():
+        with lhotse.CutSet.open_writer(path) as writer:
+            for utterance in members:
+                writer.write(to_cut(utterance))
+    return list(splits)

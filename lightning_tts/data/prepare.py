@@ -1,0 +1,71 @@
+"""Reads and judges a corpus once, across ranks and runs, until one of its files changes."""
+
+import dataclasses
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from lightning_tts.config.loading import PACKAGE_DIR
+from lightning_tts.config.schema import Config
+from lightning_tts.corpora.corpus import DEV, UNUSED, Corpus, CorpusError, stamp
+from lightning_tts.corpora.layouts import read_corpus
+from lightning_tts.data.judge import judge
+from lightning_tts.data.prepared import PreparedCorpus
+from lightning_tts.errors import UserError, warn
+from lightning_tts.files import cache_dir, digest
+
+
+def prepare(config: Config) -> PreparedCorpus:
+    """Never raises for a fault in the corpus: see `refusal` and `problems`."""
+    path = cache_dir("corpora") / f"{_cache_key(config)}.json"
+    with FileLock(path.with_suffix(".lock")):
+        with suppress(UserError):  # a missing or damaged cache is made again
+            cached = PreparedCorpus.load(path)
+            if all(stamp(file) == before for file, before in cached.stamps.items()):
+                return cached
+        try:
+            prepared = judge(_read(config), config)
+        except CorpusError as error:
+            return PreparedCorpus(problems=[error.problem], refusal=str(error))
+        try:
+            prepared.save(path)
+        except OSError as error:
+            warn(f"{path}: the prepared corpus could not be cached ({error.strerror}).")
+        return prepared
+
+
+def _cache_key(config: Config) -> str:
+    data = dataclasses.replace(config.data, max_duration=0, num_workers=None)
+    settings = data, config.text, config.features, max(config.augment.speeds), config.recipe.task
+    # An upgraded or edited reader may judge the same files differently.
+    code = [stamp(path) for path in sorted(PACKAGE_DIR.glob("*/*.py"))]
+    return digest([settings, code, sys.getfilesystemencoding()])
+
+
+def _read(config: Config) -> Corpus:
+    corpus = read_corpus(Path(config.data.root or ""), config.data)
+    if config.data.dev is not None:
+        _add_validation_corpus(corpus, read_corpus(Path(config.data.dev), config.data))
+    return corpus
+
+
+def _add_validation_corpus(corpus: Corpus, other: Corpus) -> None:
+    for name, utterance in corpus.utterances.items():
+        if utterance.split == DEV:
+            corpus.utterances[name] = utterance._replace(split=UNUSED)
+    has_own = any(utterance.split == DEV for utterance in other.utterances.values())
+    for name, utterance in other.utterances.items():
+        if has_own and utterance.split != DEV:
+            continue
+        twin = corpus.utterances.get(name)
+        if twin and twin.split != UNUSED:
+            if (twin.audio.path, twin.start) == (utterance.audio.path, utterance.start):
+                cause = f"{name}: also in data.root"
+                corpus.note(utterance.place, "in both corpora", cause, "trained and validated on")
+            name = f"dev/{name}"
+        corpus.utterances[name] = utterance._replace(id=name, split=DEV)
+    corpus.problems += other.problems
+    corpus.lost += [DEV] * len(other.lost)
+    corpus.stamps |= other.stamps

@@ -1,0 +1,35 @@
+"""The errors that reach the user as a message, not as a traceback."""
+
+import sys
+
+
+class RunError(Exception):
+    """The work cannot go on, through no fault in the user's input."""
+
+    exit_status = 1
+
+
+class UserError(RunError):
+    """The input or the settings are wrong. The message gives the place, cause and remedy."""
+
+    exit_status = 2
+
+
+class Stopped(RunError):
+    """A signal ended the run early."""
+
+    exit_status = 130
+
+
+def warn(message: str) -> None:
+    """Tell the user on standard error, which leaves standard output to results."""
+    print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+def require_format(found: object, supported: int, what: object) -> None:
+    """Refuse stored data in a format that this release does not know."""
+    if found != supported:
+        raise UserError(
+            f"{what}: its format version is {found!r}, and this release reads {supported}. "
+            "If a newer lightning-tts wrote it, upgrade."
+        )

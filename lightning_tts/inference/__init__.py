@@ -1,0 +1,6 @@
+"""Using a trained model, without Lightning."""
+
+from lightning_tts.inference.recognizer import Recognizer
+from lightning_tts.inference.voice import Voice
+
+__all__ = ["Recognizer", "Voice"]

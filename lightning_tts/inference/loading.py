@@ -1,0 +1,47 @@
+"""Puts a saved model on a device, with a governor that keeps it within memory."""
+
+from pathlib import Path
+
+import torch
+
+from lightning_tts.errors import UserError, warn
+from lightning_tts.memory.budget import claim_memory
+from lightning_tts.memory.failures import first_line, is_out_of_memory, release_memory
+from lightning_tts.memory.governor import Governor, Limits
+from lightning_tts.runs.saved_model import SavedModel, load_model
+
+_BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
+_ENOUGH_FRAMES = 16_000  # a larger batch is no faster
+
+
+def load_for_inference(
+    path: str | Path,
+    device: str | torch.device | None,
+    task: str | None = None,
+    checkpoint: str = "last",
+    memory_limit: str | None = None,
+) -> tuple[SavedModel, Governor]:
+    model = load_model(Path(path), checkpoint)
+    if task not in (None, model.config.recipe.task):
+        kind, verb = ("voice", "synthesize") if model.config.is_tts else ("recogniser", "transcribe")
+        raise UserError(f"{path}: holds a {kind}. Use it with `lightning-tts {verb}`.")
+    device = torch.device(device or ("cuda:0" if torch.cuda.is_available() else "cpu"))
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", torch.cuda.current_device())
+    try:
+        budget = claim_memory(memory_limit, device)
+        model.network.to(device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        warn(f"the model does not fit on {device} ({first_line(error)}). Using the CPU.")
+        model.network.cpu()
+        release_memory()
+        budget = claim_memory(None, torch.device("cpu"))
+    spare = budget - sum(weight.nbytes for weight in model.network.parameters())
+    frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
+    return model, Governor(Limits(frames, frames))
+
+
+def device_of(model: SavedModel) -> torch.device:
+    return next(model.network.parameters()).device

@@ -1,0 +1,54 @@
+"""Where this process stands among the ranks, whoever started them."""
+
+import os
+from typing import NamedTuple
+
+from lightning_tts.errors import UserError
+
+STORE_VARIABLE = "LIGHTNING_TTS_STORE"  # a file through which one machine's ranks find each other
+
+
+class Placement(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+    def as_environment(self) -> dict[str, str]:
+        """In torchrun's variables, which Lightning reads too."""
+        values = *self, self.rank // self.local_size
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK"
+        return dict(zip(names, map(str, values), strict=True))
+
+
+def given_placement() -> Placement | None:
+    """The place that our supervisor, torchrun or `srun` gave this process, if any did."""
+    env = os.environ
+    if "LOCAL_RANK" in env and "WORLD_SIZE" in env:
+        world_size = int(env["WORLD_SIZE"])
+        local_size = int(env.get("LOCAL_WORLD_SIZE", world_size))
+        return Placement(int(env["RANK"]), world_size, int(env["LOCAL_RANK"]), local_size)
+    # The batch script itself also sees SLURM_NTASKS, but is not one of the tasks.
+    is_batch_script = "SLURM_STEP_ID" not in env and "SLURM_JOB_GID" in env
+    if int(env.get("SLURM_NTASKS", 1)) > 1 and "SLURM_PROCID" in env and not is_batch_script:
+        world_size, nodes = int(env["SLURM_NTASKS"]), int(env.get("SLURM_NNODES", 1))
+        return Placement(
+            int(env["SLURM_PROCID"]), world_size, int(env["SLURM_LOCALID"]), world_size // nodes
+        )
+    return None
+
+
+def check_placement(given: Placement | None, devices: int | None, num_nodes: int | None) -> None:
+    if given is None:
+        if num_nodes not in (None, 1):
+            raise UserError(
+                f"--num-nodes {num_nodes} needs torchrun, or srun with one task per device, to "
+                "start the ranks on each machine. See docs/devices.md."
+            )
+        return
+    nodes = given.world_size // given.local_size
+    if devices not in (None, given.local_size) or num_nodes not in (None, nodes):
+        raise UserError(
+            f"the launcher started {given.local_size} processes on each of {nodes} machines. "
+            f"Pass --devices {given.local_size} --num-nodes {nodes}, or leave both out."
+        )

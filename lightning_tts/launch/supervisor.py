@@ -1,0 +1,165 @@
+"""Starts one machine's ranks, watches them, and starts them again when one dies or stalls."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from lightning_tts.config.schema import SupervisorConfig
+from lightning_tts.errors import RunError, Stopped, UserError, warn
+from lightning_tts.launch.placement import STORE_VARIABLE, Placement
+from lightning_tts.launch.pulse import STOP_FILE, STOP_SIGNALS, read_pulse, reserve_pulse
+from lightning_tts.runs.folder import RunFolder
+
+_POLL_SECONDS = 0.1
+_START_SECONDS = 60.0  # at least this long for a rank to load its libraries and data
+_FROZEN_SECONDS = 1.5  # a pulse this much older than the newest belongs to a frozen process
+_LAST_WORDS_SECONDS = 0.3  # for the rank that caused a failure to be seen, not only its victims
+
+
+class Fault(NamedTuple):
+    event: str  # "stall" or "crash"
+    rank: int
+    step: int
+    cause: str
+
+
+def supervise(run: RunFolder, devices: list[str], config: SupervisorConfig) -> None:
+    """Returns when the run is complete. Otherwise raises a `RunError`."""
+    restarts, reached = 0, run.checkpoints.steps()[-1:]
+    with _caught_signals() as signals:
+        while True:
+            with tempfile.TemporaryDirectory(prefix="lightning-tts-", ignore_cleanup_errors=True) as tmp:
+                ranks = _Ranks(Path(tmp))
+                try:
+                    ranks.start(run, devices)
+                    fault = ranks.watch(config.stall_seconds, signals)
+                finally:
+                    ranks.kill()
+            if fault is None:
+                return
+            run.events.record(fault.event, fault.step, fault.rank, fault.cause)
+            warn(f"rank {fault.rank} at step {fault.step}: {fault.cause}")
+            if signals:
+                raise Stopped("stopped; the newest checkpoint is kept.")
+            if (newest := run.checkpoints.steps()[-1:]) != reached:
+                restarts, reached = 0, newest
+            if restarts >= config.max_restarts:
+                raise RunError(
+                    f"giving up after {restarts} restarts with no new checkpoint "
+                    f"(supervisor.max_restarts). The faults are in {run.events.path}."
+                )
+            restarts += 1
+            run.events.record("restart", fault.step, fault.rank, fault.cause.partition("\n")[0])
+            warn(f"starting again from the newest checkpoint ({restarts} of {config.max_restarts}).")
+
+
+@contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    caught: list[int] = []
+    optional = [getattr(signal, name) for name in ("SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    numbers = STOP_SIGNALS + [n for n in optional if signal.getsignal(n) != signal.SIG_IGN]
+    before = {n: signal.signal(n, lambda number, _: caught.append(number)) for n in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Ranks:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self.pulses: list[dict[str, Any]] = []
+
+    def start(self, run: RunFolder, devices: list[str]) -> None:
+        for rank, device in enumerate(devices):
+            reserve_pulse(self.folder, rank)
+            placement = Placement(rank, len(devices), rank, len(devices))
+            env = os.environ | placement.as_environment() | {STORE_VARIABLE: str(self.folder / "store")}
+            arguments = ["rank", "--", run.path, device, self.folder, os.getpid()]
+            self.pulses.append({"progress": 0, "step": 0, "stack": [], "time": 0.0})
+            # In a group of their own, so that Ctrl-C reaches only us and cannot cut a save short.
+            self.processes.append(
+                subprocess.Popen(
+                    [sys.executable, "-m", "lightning_tts", *map(str, arguments)],
+                    env=env, stdin=subprocess.DEVNULL, start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                )
+            )  # fmt: skip
+
+    def watch(self, stall_seconds: float, signals: list[int]) -> Fault | None:
+        """Wait for the end. Ranks move in step, so the run has stalled only when none moves."""
+        idle_seconds, progress = 0.0, 0
+        while True:
+            time.sleep(_POLL_SECONDS)
+            statuses = self._poll()
+            if all(status == 0 for status in statuses):
+                return None
+            if any(statuses):
+                time.sleep(_LAST_WORDS_SECONDS)
+                return self._crash()
+            is_training = all(pulse.get("is_training") for pulse in self.pulses)
+            if signals and (not is_training or signals.count(signal.SIGINT) > 1):
+                raise Stopped("stopped; the newest checkpoint is kept.")
+            if signals and not (self.folder / STOP_FILE).exists():
+                (self.folder / STOP_FILE).touch()
+                warn("stopping after this update, with a checkpoint. Ctrl-C again stops at once.")
+            # Polls are counted, not the clock, so a laptop's sleep is not taken for a stall.
+            before, progress = progress, sum(pulse["progress"] for pulse in self.pulses)
+            idle_seconds = idle_seconds + _POLL_SECONDS if progress == before else 0.0
+            if idle_seconds > (stall_seconds if is_training else max(stall_seconds, _START_SECONDS)):
+                return self._stall(idle_seconds)
+
+    def kill(self) -> None:
+        for process in self.processes:
+            if process.poll() is None:
+                # On Windows a virtual environment's python.exe only starts the real one.
+                with suppress(psutil.Error):
+                    for child in psutil.Process(process.pid).children(recursive=True):
+                        child.kill()
+                process.kill()
+        for process in self.processes:
+            with suppress(subprocess.TimeoutExpired):  # stuck in a driver; nothing can end it
+                process.wait(timeout=30)
+
+    def _poll(self) -> list[int | None]:
+        statuses = [process.poll() for process in self.processes]
+        self.pulses = [read_pulse(self.folder, rank) or old for rank, old in enumerate(self.pulses)]
+        return statuses
+
+    def _crash(self) -> Fault:
+        statuses = self._poll()
+        outcomes = [pulse.get("outcome") for pulse in self.pulses]
+        ended = [rank for rank, status in enumerate(statuses) if status or outcomes[rank]]
+        # A rank that died without a word was killed; the others only noticed that it had gone.
+        rank = min(ended, key=lambda rank: (outcomes[rank] or {"time": 0})["time"])
+        status, outcome = statuses[rank] or 1, outcomes[rank]
+        if outcome and not outcome["restart"]:
+            kinds = {kind.exit_status: kind for kind in (UserError, Stopped)}
+            raise kinds.get(outcome["status"], RunError)(outcome["message"])
+        how = f"was killed by signal {-status}" if status < 0 else f"died with status {status}"
+        cause = outcome["message"] if outcome else f"the process {how}"
+        return Fault("crash", rank, self.pulses[rank]["step"], cause)
+
+    def _stall(self, idle_seconds: float) -> Fault:
+        newest = max(pulse["time"] for pulse in self.pulses)
+
+        def innocence(rank: int) -> tuple[bool, bool, int]:
+            pulse = self.pulses[rank]
+            is_waiting = any("distributed" in frame for frame in pulse["stack"][:3])
+            return pulse["time"] > newest - _FROZEN_SECONDS, is_waiting, pulse["step"]
+
+        rank = min(range(len(self.pulses)), key=innocence)
+        stack = "".join(f"\n  {frame}" for frame in self.pulses[rank]["stack"])
+        cause = f"stalled, with no progress for {idle_seconds:.0f} s. It stood at, innermost first:"
+        return Fault("stall", rank, self.pulses[rank]["step"], cause + stack)

@@ -1,0 +1,73 @@
+"""Pieces that both models use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+
+def length_mask(lengths: Tensor, size: int) -> Tensor:
+    """(batch, size), true before each length."""
+    return torch.arange(size, device=lengths.device) < lengths[:, None]
+
+
+def at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def dropout_mask(like: Tensor, probability: float) -> Tensor:
+    """Zeros with the given probability, and elsewhere the factor that keeps the mean at 1."""
+    if probability == 0:
+        return like.new_ones(()).expand_as(like)
+    if like.device.type != "cpu":
+        return F.dropout(torch.ones_like(like), probability)
+    # The CPU's generator is serial and slow, so each 64-bit draw serves four elements.
+    draws = torch.empty((like.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    draws = draws.view(torch.int16)[: like.numel()].view(like.shape)
+    dropped = round(probability * 2**16)
+    return draws.ge_(dropped - 2**15).to(like.dtype).mul_(2**16 / (2**16 - dropped))
+
+
+def dropout(x: Tensor, probability: float, active: bool) -> Tensor:
+    if not active or probability == 0:
+        return x
+    return x * dropout_mask(x, probability) if x.is_cpu else F.dropout(x, probability)
+
+
+class MaskedConv(nn.Conv1d):
+    """A length-keeping convolution on (batch, time, channels) that reads padding as zeros."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, groups: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, padding=kernel // 2, groups=groups)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        # Seen as a channels-last image one row high, x is convolved without being transposed.
+        image = (x * mask[..., None])[:, None].permute(0, 3, 1, 2)
+        padding = (0, self.kernel_size[0] // 2)
+        image = F.conv2d(image, self.weight[:, :, None], self.bias, 1, padding, 1, self.groups)
+        return image.permute(0, 2, 3, 1).squeeze(1)
+
+
+def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
+    """`function(*inputs)`, keeping nothing for backward but the inputs."""
+    if not torch.is_grad_enabled():
+        return function(*inputs)
+    # The reentrant kind adds each call's weight gradients straight into `.grad`; the other holds a
+    # second copy of them until backward ends. It needs one input that asks for a gradient.
+    anchor = torch.empty(0, requires_grad=True)
+    return checkpoint(lambda _, *rest: function(*rest), anchor, *inputs, use_reentrant=True)
+
+
+def in_slices(function: Callable[..., Tensor], *inputs: Tensor, positions: int | None) -> Tensor:
+    """`function(*inputs)`, recomputed on a few rows at a time, or whole if `positions` is None.
+
+    positions: how much of the first input's (batch, time) one slice may hold; one row at least.
+    """
+    if positions is None:
+        return function(*inputs)
+    rows = max(positions // inputs[0].shape[1], 1)
+    slices = zip(*(x.split(rows) for x in inputs), strict=True)
+    return torch.cat([recomputed(function, *parts) for parts in slices])

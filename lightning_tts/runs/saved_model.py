@@ -1,0 +1,86 @@
+"""A model as it is handed on: `model.safetensors`, and `model.json` with settings and symbols."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import safetensors.torch
+import torch
+
+from lightning_tts.config.loading import config_from_dict
+from lightning_tts.config.schema import Config
+from lightning_tts.errors import UserError, require_format
+from lightning_tts.files import atomic_write, write_text
+from lightning_tts.models.build import build_model
+from lightning_tts.models.conformer import ConformerCTC
+from lightning_tts.models.tacotron2 import Tacotron2
+from lightning_tts.runs.checkpoints import WEIGHTS_PREFIX, is_whole, read_checkpoint
+from lightning_tts.runs.folder import RunFolder
+from lightning_tts.text.symbols import Symbols
+
+MODEL_FORMAT_VERSION = 1
+_WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
+
+
+class SavedModel(NamedTuple):
+    network: Tacotron2 | ConformerCTC
+    config: Config
+    symbols: Symbols
+
+
+def save_model(folder: Path, model: SavedModel) -> None:
+    settings = dataclasses.asdict(model.config)
+    # No paths: the folder may be given to others.
+    config = {name: settings[name] for name in ("format_version", "text", "features", "model")}
+    config["recipe"] = {"name": model.config.recipe.name, "task": model.config.recipe.task}
+    config["data"] = {"trim_silence_db": model.config.data.trim_silence_db}
+    description = {"format_version": MODEL_FORMAT_VERSION, "config": config}
+    weights = {name: x.cpu().contiguous() for name, x in model.network.state_dict().items()}
+    with atomic_write(folder / _WEIGHTS) as file:
+        file.write(safetensors.torch.save(weights))
+    text = json.dumps(description | {"symbols": model.symbols.names}, indent=1, ensure_ascii=False)
+    write_text(folder / _DESCRIPTION, text + "\n")
+
+
+def load_model(path: Path, checkpoint: str = "last") -> SavedModel:
+    """From a run folder or a saved model's folder, onto the CPU, in eval mode."""
+    folder = path if (path / _DESCRIPTION).is_file() else RunFolder(path).model
+    if not (folder / _DESCRIPTION).is_file():
+        raise UserError(
+            f"{path}: holds no trained model. Give a run folder that has reached its first "
+            f"checkpoint, or a folder with {_DESCRIPTION} and {_WEIGHTS}."
+        )
+    try:
+        description = json.loads((folder / _DESCRIPTION).read_bytes())
+        require_format(description["format_version"], MODEL_FORMAT_VERSION, folder / _DESCRIPTION)
+        config = config_from_dict(description["config"], folder / _DESCRIPTION)
+        symbols = Symbols(description["symbols"])
+        network = build_model(config, len(symbols))
+        if checkpoint == "last":
+            weights = safetensors.torch.load_file(folder / _WEIGHTS)
+        else:
+            weights = _checkpoint_weights(RunFolder(path), checkpoint)
+        network.load_state_dict(weights)
+    except (
+        OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError,
+        safetensors.SafetensorError,
+    ) as error:  # fmt: skip
+        cause = " ".join(str(error).split())[:200]
+        raise UserError(f"{folder}: the model is damaged ({cause}). Copy it again.") from None
+    return SavedModel(network.eval(), config, symbols)
+
+
+def _checkpoint_weights(run: RunFolder, which: str) -> dict[str, torch.Tensor]:
+    best = run.checkpoints.best_step()
+    steps = run.checkpoints.steps() if which == "average" else [best] if best else []
+    if not steps:
+        raise UserError(f"{run.path}: --checkpoint {which} needs a run with validated checkpoints.")
+    weights: dict[str, torch.Tensor] = {}
+    for path in map(run.checkpoints.path, steps):
+        if not is_whole(path):
+            raise UserError(f"{path}: is damaged. Move it out of the folder.")
+        for name, x in read_checkpoint(path)["state_dict"].items():
+            name = name.removeprefix(WEIGHTS_PREFIX)
+            weights[name] = x / len(steps) + weights.get(name, 0)
+    return weights

@@ -1,0 +1,1 @@
+"""Text as a model sees it: normalisation and symbols."""

@@ -1,0 +1,34 @@
+"""Turns written text into the characters that a model learns."""
+
+import re
+import unicodedata
+
+from lightning_tts.text import english
+from lightning_tts.text.numbers import spell_number
+
+_UNSPACED_LANGUAGES = ("ja", "zh", "yue")
+_TYPOGRAPHY = str.maketrans(
+    {"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "–": "-", "—": " - ", "…": "..."}
+    | dict.fromkeys("\ufeff\u200b\N{SOFT HYPHEN}", "")
+)
+# CSJ's references hold ・ ． － and the like, so only sentence marks go.
+_UNSPACED_PUNCTUATION = re.compile('[、。，！？「」『』!?"]')
+# An apostrophe inside a word is spelling.
+_PUNCTUATION = re.compile(r"[.,;:!?¿¡\"«»()\[\]{}\-、。]|(?<!\w)'|'(?!\w)")
+_SPACE_BY_WIDE_CHARACTER = re.compile(r"(?<=[^\x00-\x7f]) | (?=[^\x00-\x7f])")
+
+
+def normalize(text: str, language: str, *, keep_punctuation: bool) -> str:
+    """A voice needs punctuation for its pauses; a recogniser is not asked to write it."""
+    text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+    if language.partition("_")[0] in _UNSPACED_LANGUAGES:
+        # The same Shift_JIS bytes decode to either character, depending on the converter.
+        text = text.replace("\N{MINUS SIGN}", "\N{FULLWIDTH HYPHEN-MINUS}")
+        text = text if keep_punctuation else _UNSPACED_PUNCTUATION.sub("", text)
+        return _SPACE_BY_WIDE_CHARACTER.sub("", " ".join(text.split()))
+    text = text.lower()
+    if language.startswith("en"):
+        text = english.spell_out(text)
+    elif language != "other":
+        text = re.sub(r"\d+", lambda match: spell_number(match[0], language).lower(), text)
+    return " ".join((text if keep_punctuation else _PUNCTUATION.sub(" ", text)).split())
