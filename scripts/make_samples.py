@@ -99,9 +99,9 @@ def make_an4(root: Path, draw: random.Random) -> None:
     def command() -> str:
         return " ".join([draw.choice(COMMANDS), *draw.choices(DIGITS, k=draw.randint(1, 4))])
 
-    texts = distinct(command, 150)
+    texts = distinct(command, 90)
     (root / "etc").mkdir(parents=True)
-    for part, folder, numbers in [("train", "an4", range(135)), ("test", "an4test", range(135, 150))]:
+    for part, folder, numbers in [("train", "an4", range(81)), ("test", "an4test", range(81, 90))]:
         ids, lines = [], []
         for number in numbers:
             speaker = f"syn{number // 9:02d}"  # one voice; each "speaker" has its own pace

@@ -30,7 +30,9 @@ def parse_seconds(text: str) -> float:
 
 
 def format_bytes(count: float) -> str:
-    return f"{count / 1024**3:.1f}GB" if count >= 10 * 1024**3 else f"{count / MB:.0f}MB"
+    if count >= 10 * 1024**3:
+        return f"{count / 1024**3:.1f}GB"
+    return f"{count / MB:.0f}MB" if count >= 10 * MB else f"{count / MB:.2g}MB"
 
 
 def format_seconds(seconds: float) -> str:

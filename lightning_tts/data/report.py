@@ -37,7 +37,7 @@ def summary(corpus: PreparedCorpus, config: Config) -> list[str]:
         lines.append(f"  {csj.talks} training talks, {csj.merging} merging, {csj.text} text")
     for name in sorted(splits, key=lambda name: (name != TRAIN, name != DEV, name)):
         part = splits[name]
-        line = f"  {name:<7}{len(part):>8,} utterances, {format_seconds(sum(u.duration for u in part))}"
+        line = f"  {name:<7}{len(part):>8,} utterance{'s' * (len(part) > 1)}, {format_seconds(sum(u.duration for u in part))}"
         if corpus.layout == "CSJ" and name in EVAL_TALKS:
             published = PUBLISHED_UTTERANCES[config.data.csj.merging][name]
             line += f", {len({u.speaker for u in part})} of 10 talks (published: {published:,} utterances)"

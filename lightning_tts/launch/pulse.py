@@ -52,6 +52,11 @@ class Pulse:
         """Note progress. It takes any arguments, so that it can be a torch hook."""
         self._beats += 1
 
+    def begin_step(self, step: int) -> None:
+        self.step = step
+        self.beat()
+        self._write()  # now, so that a kill is reported at the right step
+
     def catch_stop_signals(self) -> None:
         """Only set a flag: a handler that talks to other ranks, as Lightning's does, can hang."""
         for number in STOP_SIGNALS:

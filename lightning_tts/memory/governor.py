@@ -126,10 +126,13 @@ class Governor:
     def note_update(self) -> None:
         """Call after each update: after enough calm ones, a lowered limit rises."""
         self._calm += 1
-        if self.limits == self.ceiling or self._calm < self._patience:
+        if self.limits == self.ceiling:
+            if self._calm >= self._patience:
+                self._patience, self._has_risen = _FIRST_PATIENCE, False
             return
-        # Once a rise has held, memory has come back, and the next rises need not wait as long.
-        self._patience = _FIRST_PATIENCE if self._has_risen else self._patience
+        # While rises hold, memory has come back, and the next need not wait as long.
+        if self._calm < (_FIRST_PATIENCE if self._has_risen else self._patience):
+            return
         self._calm, self._has_risen = 0, True
 
         def risen(limit: float, ceiling: float) -> float:

@@ -18,20 +18,20 @@ _CURRENCIES = {
     "£": (("pound", "pounds"), ("penny", "pence")),
     "€": (("euro", "euros"), ("cent", "cents")),
 }
+_WHOLE = r"\d+(?:,\d{3}(?!\d))*"  # with or without commas between thousands
 _SIGNS = {"%": "percent", "&": "and"}
 
 
 def spell_out(text: str) -> str:
     """`text` must be in lower case."""
-    text = re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text)
-    text = re.sub(r"([$£€])(\d+(?:\.\d+)?)( (?:thousand|[mb]illion|trillion)\b)?", _money, text)
-    text = re.sub(r"(\d+)(?:st|nd|rd|th)\b", _ordinal, text)
+    text = re.sub(rf"([$£€])({_WHOLE}(?:\.\d+)?)( (?:thousand|[mb]illion|trillion)\b)?", _money, text)
+    text = re.sub(rf"({_WHOLE})(?:st|nd|rd|th)\b", _ordinal, text)
     text = re.sub(r"\b(\d{1,2}):([0-5]\d)\b", _time, text)
     text = re.sub(r"\b(\d{1,3}0)'?s\b", _decade, text)
     text = re.sub(r"(?<![^\s(])-(?=\d)", "minus ", text)
     # Digits that touch a letter, as in "mp3", become a word of their own.
     text = re.sub(r"(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])", " ", text)
-    text = re.sub(r"\d+(?:\.\d+)*", lambda match: _number(match[0]), text)
+    text = re.sub(rf"{_WHOLE}(?:\.\d+)*", lambda match: _number(match[0]), text)
     text = re.sub(r"[%&]", lambda match: f" {_SIGNS[match[0]]} ", text)
     text = re.sub(r"(?<= percent) (?=[.,;:!?])", "", text)
     abbreviation = rf"(?<![\w'])({'|'.join(_ABBREVIATIONS)})\.(\w?)"
@@ -39,7 +39,7 @@ def spell_out(text: str) -> str:
 
 
 def _amount(text: str) -> str:
-    whole, *decimals = text.split(".")
+    whole, *decimals = text.replace(",", "").split(".")
     return " point ".join([spell_number(whole, "en"), *(spell_digits(d, "en") for d in decimals)])
 
 
@@ -50,7 +50,7 @@ def _number(text: str) -> str:
 
 
 def _ordinal(match: re.Match[str]) -> str:
-    return spell_number(match[1], "en", FormatPurpose.ORDINAL)
+    return spell_number(match[1].replace(",", ""), "en", FormatPurpose.ORDINAL)
 
 
 def _decade(match: re.Match[str]) -> str:
@@ -66,7 +66,7 @@ def _time(match: re.Match[str]) -> str:
 
 def _money(match: re.Match[str]) -> str:
     units = _CURRENCIES[match[1]]
-    whole, _, cents = match[2].partition(".")
+    whole, _, cents = match[2].replace(",", "").partition(".")
     if match[3] or len(cents) not in (0, 2):
         return f"{_amount(match[2])}{match[3] or ''} {units[0][1]}"
     amounts = zip((whole.lstrip("0"), cents.lstrip("0")), units, strict=True)

@@ -40,8 +40,9 @@ def connect(config: Config, placement: Placement, device: torch.device) -> None:
     if STORE_VARIABLE in os.environ:
         timeout = timedelta(days=7)
     elif "MASTER_ADDR" not in os.environ:
-        slurm = SLURMEnvironment(auto_requeue=False)
-        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+        nodes, job = os.environ.get("SLURM_NODELIST", "127.0.0.1"), os.environ.get("SLURM_JOB_ID", 0)
+        os.environ["MASTER_ADDR"] = SLURMEnvironment.resolve_root_node_address(nodes)
+        os.environ.setdefault("MASTER_PORT", str(15_000 + int(job) % 10_000))  # Jobs may share a node.
     join_group(placement, device, timeout)
 
 

@@ -101,8 +101,7 @@ class SpeechModule(pl.LightningModule):
         self.governor.note_update()
 
         sums = sum(pieces, torch.zeros(len(self.loss_names), device=self.device))
-        by_rank = torch.cat([sums / divisor, sums.new_tensor([len(pieces), len(share.examples)])])
-        by_rank = self.trainer.strategy.all_gather(by_rank).reshape(self.trainer.world_size, -1).cpu()
+        by_rank = self._gather(torch.cat([sums / divisor, sums.new_tensor([len(pieces), len(share.examples)])]))
         self._update, self._has_audio = update, bool(by_rank[:, -1].any())
         self.last_update = {
             "step": update.step, "epoch": update.epoch, "split": "train",
@@ -220,6 +219,12 @@ class SpeechModule(pl.LightningModule):
     def _report_unreadable(self, share: Share) -> None:
         for name, cause in share.unreadable.items():
             self.report("skip", f"going on without {name}: {cause}", utterances=[name])
+
+    def _gather(self, row: Tensor) -> Tensor:
+        """Every rank's row, on the host. By a sum, since gloo cannot gather on a GPU."""
+        rows = row.new_zeros(self.trainer.world_size, len(row))
+        rows[self.global_rank] = row
+        return self.trainer.strategy.reduce(rows, reduce_op="sum").cpu()
 
     def _begin_attempt(self) -> None:
         self.clear_gradients()

@@ -120,5 +120,4 @@ class Heartbeat(pl.Callback):
                 weight.register_post_accumulate_grad_hook(pulse.beat)
 
     def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
-        self.pulse.step = trainer.global_step + 1
-        self.pulse.beat()
+        self.pulse.begin_step(trainer.global_step + 1)

@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side.
+torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["LIGHTNING_TTS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_speech():
+    """A folder with an4/, fsdd/, ljspeech-sample/ and prompts-en/: see CONTRIBUTING.md."""
+    if not os.environ.get("LIGHTNING_TTS_TEST_DATA"):
+        pytest.skip("LIGHTNING_TTS_TEST_DATA is not set")
+    return Path(os.environ["LIGHTNING_TTS_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def tones(tmp_path_factory):
+    """25 clips in LJSpeech's layout, under a path that has spaces and Japanese."""
+    return support.tone_corpus(tmp_path_factory.mktemp("corpus") / "my 音声 corpus", 25)
+
+
+@pytest.fixture(scope="session")
+def calm_asr(tones, tmp_path_factory):
+    """An undisturbed run on one device, which other runs must equal."""
+    return support.train("an4", tones, tmp_path_factory.mktemp("asr") / "my run")
+
+
+@pytest.fixture(scope="session")
+def calm_tts(tones, tmp_path_factory):
+    return support.train("ljspeech", tones, tmp_path_factory.mktemp("tts") / "my run")

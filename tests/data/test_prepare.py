@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from lightning_tts.data import prepare as prepare_module
+from lightning_tts.data.shares import ShareLoader, training_assignments
+from lightning_tts.text.symbols import Symbols
+from support import prepared, problems, texts, tiny_config, tone, tone_corpus, write_audio
+
+
+def test_the_cache_is_used_until_a_file_changes_and_lies_outside_the_corpus(tmp_path, monkeypatch):
+    root, reads, read = tone_corpus(tmp_path, 4), [], prepare_module.read_corpus
+    monkeypatch.setattr(prepare_module, "read_corpus", lambda *a: reads.append(a) or read(*a))
+    before = sorted(root.rglob("*"))
+    assert prepared(root) == prepared(root) and len(reads) == 1
+    assert sorted(root.rglob("*")) == before
+    write_audio(root / "wavs/clip0.wav", tone(3))
+    assert prepared(root).train[0].duration == 3
+    (root / "metadata.csv").write_text("clip0|new\nlater|too\n", "utf-8")
+    assert texts(prepared(root)) == {"clip0": "new"}
+    write_audio(root / "wavs/later.wav", tone(1))
+    assert texts(prepared(root)) == {"clip0": "new", "later": "too"}
+    for path in prepare_module.cache_dir("corpora").glob("*.json"):
+        path.write_text("{", "utf-8")
+    assert len(prepared(root).train) == 2
+
+
+def test_a_symbol_that_training_lacks_is_reported(tmp_path, tones):
+    root = tone_corpus(tmp_path, 1)
+    (root / "metadata.csv").write_text("clip0|abz", "utf-8")
+    corpus = prepared(tones, f"data.dev={root}")
+    assert [u.text for u in corpus.dev] == ["abz"] and len(corpus.train) == 25
+    assert "'z'" in problems(corpus, "unseen symbol")[0].cause
+
+
+@pytest.mark.parametrize("num_ranks", [2, 5])
+def test_augmentation_follows_the_utterance_and_the_epoch_not_the_rank(tones, num_ranks):
+    config, corpus = tiny_config("an4", tones, "data.max_duration=999"), prepared(tones)
+    loader = ShareLoader(config, Symbols(corpus.symbols))
+
+    def mels(ranks, step):
+        own = (next(training_assignments(corpus.train, config, r, ranks, step)) for r in range(ranks))
+        return {example.id: example.mel for share in own for example in loader[share].examples}
+
+    alone, shared, later = mels(1, 0), mels(num_ranks, 0), mels(1, 1)
+    assert len(alone) == 25 and all(np.array_equal(alone[name], shared[name]) for name in alone)
+    assert not any(np.array_equal(alone[name], later[name]) for name in alone)
+    assert sum((mel == 0).all(axis=0).any() for mel in alone.values()) > 20

@@ -1,0 +1,129 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import jiwer
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from lightning_tts.inference import Recognizer, Voice
+from lightning_tts.inference.recognizer import _windows
+from lightning_tts.models.conformer import ConformerCTC
+from lightning_tts.models.tacotron2 import Tacotron2
+from support import invoke, prepared, problems, texts, tone, tone_corpus, with_calm_asr, with_calm_tts, write_audio
+
+
+@with_calm_tts
+def test_synthesize_writes_audio_and_names_what_it_cannot_say(calm_tts, tmp_path):
+    result = invoke("synthesize", calm_tts.folder / "model", "abz", "-o", tmp_path / "new/out.wav")
+    assert result.exit_code == 0 and "'z'" in result.stderr
+    assert soundfile.info(tmp_path / "new/out.wav").samplerate == 22_050
+    for arguments in (["synthesize", calm_tts.folder, "zz"], ["transcribe", calm_tts.folder, "a.wav"], ["evaluate", tmp_path]):
+        assert invoke(*arguments).exit_code == 2
+
+
+@with_calm_tts
+def test_cases_20_and_21_a_seed_repeats_and_a_voice_that_never_stops_is_cut(calm_tts, capsys):
+    voice = Voice.load(calm_tts.folder)
+    voice._model.network.decoder.stop.bias.data.fill_(-99)
+    short, long = voice.synthesize("abc"), voice.synthesize("abc" * 9)
+    assert np.array_equal(short, voice.synthesize("abc "))
+    assert not np.array_equal(short, voice.synthesize("abc", seed=1))
+    assert 2 * len(short) < len(long) < 8 * voice.sample_rate_hz
+    assert "did not stop on 'abc'" in capsys.readouterr().err
+
+
+@with_calm_tts
+def test_evaluate_a_voice(calm_tts):
+    scores = json.loads(invoke("evaluate", calm_tts.folder, "--json").stdout)
+    assert scores["loss"] == pytest.approx(calm_tts.validations[-1]["loss"], rel=1e-4)
+    assert scores["sets"]["dev"]["stop_rate"] in (0, 1)
+
+
+def fail_once(monkeypatch, owner, name):
+    real = getattr(owner, name)
+
+    def failing(*_):
+        monkeypatch.setattr(owner, name, real)
+        raise torch.OutOfMemoryError("no room")
+
+    monkeypatch.setattr(owner, name, failing)
+
+
+@with_calm_tts
+def test_synthesis_survives_lack_of_memory(calm_tts, monkeypatch, capsys):
+    fail_once(monkeypatch, Tacotron2, "generate")
+    assert len(Voice.load(calm_tts.folder).synthesize("abc"))
+    assert "out of memory" in capsys.readouterr().err
+
+
+@with_calm_asr
+def test_evaluate_equals_jiwer_on_the_transcripts_on_any_devices(calm_asr, tones, monkeypatch):
+    fail_once(monkeypatch, ConformerCTC, "forward")
+    lines = invoke("transcribe", calm_asr.folder, tones, "--format=json").stdout.splitlines()
+    heard = {result["audio"]: result["text"] for result in map(json.loads, lines)}
+    said = {utterance.audio.path: utterance.text for utterance in prepared(tones).train}
+    cer = 100 * jiwer.cer(list(said.values()), [heard[path] for path in said])
+    fail_once(monkeypatch, ConformerCTC, "forward")
+    for devices in (1, 2)[: torch.cuda.device_count() or 2]:
+        result = invoke("evaluate", calm_asr.folder, "--data", tones, "--json", "--devices", devices)
+        scores = json.loads(result.stdout)
+        assert (scores["utterances"], scores["cer"]) == (25, pytest.approx(cer))
+
+
+@with_calm_asr
+def test_each_choice_of_checkpoint(calm_asr):
+    def loss(which):
+        return json.loads(invoke("evaluate", calm_asr.folder, "--json", "--checkpoint", which).stdout)["loss"]
+
+    best = min(calm_asr.validations, key=lambda line: (line["cer"], line["loss"]))
+    assert loss("best") == pytest.approx(best["loss"], rel=1e-4)
+    assert loss("last") == pytest.approx(calm_asr.validations[-1]["loss"], rel=1e-4)
+    assert loss("average") != pytest.approx(loss("last"), rel=1e-4)
+
+
+@with_calm_asr
+def test_case_19_training_skips_what_scoring_counts(calm_asr, tmp_path):
+    root = tone_corpus(tmp_path, 1)
+    write_audio(root / "wavs/clip0.wav", tone(0.11))
+    (root / "metadata.csv").write_text("clip0|abcdea", encoding="utf-8")
+    corpus = prepared(root, recipe="csj")
+    assert not texts(corpus) and len(problems(corpus, "text too long for CTC")) == 1
+    scores = json.loads(invoke("evaluate", calm_asr.folder, "--data", root, "--json").stdout)
+    assert scores["utterances"] == 1 and scores["cer"] >= 50  # three steps hold three characters
+
+
+@with_calm_asr
+def test_a_bad_file_among_many_is_named_and_the_rest_go_on(calm_asr, tones, tmp_path):
+    result = invoke("transcribe", calm_asr.folder, tmp_path / "gone.wav", tones / "wavs/clip0.wav")
+    assert result.exit_code == 2 and "gone.wav" in result.stderr and "clip0.wav\t" in result.stdout
+
+
+@with_calm_asr
+def test_words_get_times_and_subtitles(calm_asr, tones, monkeypatch):
+    monkeypatch.setattr(Recognizer, "_best_path", lambda *_: [0, 1, 1, 0, 1, 2] + [0] * 44 + [3])
+    result = invoke("transcribe", calm_asr.folder, tones / "wavs/clip0.wav", "--format=srt")
+    assert result.stdout.split() == "1 00:00:00,040 --> 00:00:00,240 aab 2 00:00:02,000 --> 00:00:02,040 c".split()
+
+
+def test_a_long_recording_is_cut_in_its_pauses_with_nothing_lost(tmp_path):
+    wave = np.tile(np.concatenate([tone(3.3, 8000), np.zeros(4000)]), 20)
+    windows = list(_windows(write_audio(tmp_path / "long.wav", wave, 8000)))
+    np.testing.assert_allclose(torch.cat([part for _, part, _ in windows]), wave, atol=1e-4)
+    assert len(windows) > 4 and all(start % 3.8 > 3.3 for start, _, _ in windows[1:])
+
+
+@with_calm_asr
+def test_a_damaged_model_is_refused(calm_asr, tmp_path):
+    folder = shutil.copytree(calm_asr.folder / "model", tmp_path / "model")
+    (folder / "model.safetensors").write_bytes(b"cut")
+    result = invoke("transcribe", folder, "a.wav")
+    assert result.exit_code == 2 and "damaged" in result.output
+
+
+def test_inference_does_not_import_lightning():
+    code = "import sys, lightning_tts.inference; sys.exit('pytorch_lightning' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

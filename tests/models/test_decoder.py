@@ -1,0 +1,103 @@
+"""The hand-written decoder against a plain loop that leaves its gradients to autograd."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lightning_tts.config.schema import Tacotron2Config
+from lightning_tts.models import decoder as decoder_module
+from lightning_tts.models import layers
+from lightning_tts.models.decoder import Decoder
+
+BATCH, TOKENS, STEPS, MELS, RUN_STEPS = 3, 9, 11, 4, 4
+
+
+def plain_decoder(decoder, previous, memory, mask, masks):
+    def lstm(weights, x, state, cell, keep):
+        gates = F.linear(x, weights.input, weights.bias) + F.linear(state, weights.state)
+        output, write, forget, candidate = gates.chunk(4, dim=1)
+        cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+        return output.sigmoid() * cell.tanh() * keep, cell
+
+    h1 = c1 = h2 = c2 = memory.new_zeros(len(memory), decoder.width)
+    context, weights, total, outputs = memory[:, 0] * 0, mask * memory[..., 0] * 0, 0, []
+    for t, x in enumerate(previous.unbind(1)):
+        for layer, keep in zip(decoder.prenet, masks, strict=False):
+            x = layer(x).relu() * keep[t]
+        h1, c1 = lstm(decoder.attention_lstm, x, torch.cat([h1, context], 1), c1, masks[2][t])
+        total = total + weights
+        location = F.conv1d(torch.stack([weights, total], 1), decoder.location_conv.weight, padding="same")
+        energies = decoder.query(h1)[:, None] + decoder.key(memory) + decoder.location_dense(location.mT)
+        weights = decoder.score(energies.tanh())[..., 0].masked_fill(~mask, -torch.inf).softmax(1)
+        context = (weights[..., None] * memory).sum(1)
+        h2, c2 = lstm(decoder.decoder_lstm, torch.cat([h1, context], 1), h2, c2, masks[3][t])
+        x = torch.cat([h2, context], 1)
+        outputs.append((decoder.frames(x), decoder.stop(x.detach())[:, 0], weights))
+    frames, stop, attention = (torch.stack(parts, 1) for parts in zip(*outputs, strict=True))
+    return frames.reshape(len(memory), -1, MELS), stop, attention
+
+
+def compare(monkeypatch, *, r=1, dropout=False, recompute=False, dtype=torch.float64, autocast=None, width=6, device="cpu"):
+    """The largest relative difference over the outputs and every gradient."""
+    torch.manual_seed(0)
+    config = Tacotron2Config(
+        use_dropout=dropout, reduction_factor=r, encoder_dim=16, prenet_dim=32, decoder_dim=width,
+        attention_dim=7, location_filters=3, location_kernel=5, decoder_dropout=0.3,
+    )  # fmt: skip
+    decoder = Decoder(config, MELS).to(device, dtype)
+    memory = torch.randn(BATCH, TOKENS, 16, dtype=dtype, device=device, requires_grad=True)
+    previous = torch.randn(BATCH, STEPS, MELS, dtype=dtype, device=device)
+    mask = layers.length_mask(torch.tensor([9, 4, 1], device=device), TOKENS)
+    for name in ("_RUN_POSITIONS", "_RECOMPUTED_RUN_POSITIONS"):
+        monkeypatch.setattr(decoder_module, name, BATCH * RUN_STEPS)
+    drawn = []
+
+    def recorded_mask(like, probability, draw=layers.dropout_mask):
+        drawn.append(draw(like, probability))
+        return drawn[-1]
+
+    monkeypatch.setattr(layers, "dropout_mask", recorded_mask)
+    monkeypatch.setattr(layers, "dropout", lambda x, p, active: x * recorded_mask(x, p))
+
+    def with_gradients(outputs):
+        torch.manual_seed(1)
+        sum((x.to(dtype) * torch.randn(x.shape, dtype=dtype, device=device)).sum() for x in outputs).backward()
+        results = [*outputs, memory.grad, *(weight.grad for weight in decoder.parameters())]
+        memory.grad = None
+        decoder.zero_grad()
+        return results
+
+    with torch.autocast(device, autocast, enabled=autocast is not None):
+        outputs = decoder(previous, *decoder.start(memory, mask), recompute)[:3]
+    masks = [torch.cat(drawn[site::4]).to(dtype) for site in range(4)]
+    assert all((keep == 0).any() == dropout for keep in masks)
+    ours = with_gradients(outputs)
+    theirs = with_gradients(plain_decoder(decoder, previous, memory, mask, masks))
+    return max(((a - b).norm() / b.norm()).item() for a, b in zip(ours, theirs, strict=True))
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize("dropout", [False, True])
+@pytest.mark.parametrize("r", range(1, 8))
+def test_outputs_and_gradients_equal_the_plain_loop(monkeypatch, r, dropout, recompute):
+    assert compare(monkeypatch, r=r, dropout=dropout, recompute=recompute) < 1e-10
+
+
+def test_a_width_that_takes_the_panel_products(monkeypatch):
+    assert compare(monkeypatch, dropout=True, dtype=torch.float32, width=512) < 1e-4
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(("autocast", "tolerance"), [(torch.bfloat16, 0.08), (torch.float16, 0.01)])
+def test_autocast_stays_close_to_the_plain_loop(monkeypatch, autocast, tolerance, recompute, device):
+    options = {"dtype": torch.float32, "autocast": autocast, "recompute": recompute, "device": device}
+    assert 1e-6 < compare(monkeypatch, dropout=True, **options) < tolerance
+
+
+@pytest.mark.parametrize("probability", [0.1, 0.5])
+def test_dropout_drops_its_share_and_keeps_the_mean(probability):
+    torch.manual_seed(0)
+    keep = layers.dropout_mask(torch.empty(333, 1001), probability)
+    assert (keep == 0).float().mean() == pytest.approx(probability, abs=0.004)
+    assert keep.mean() == pytest.approx(1, abs=0.008)
