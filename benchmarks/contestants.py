@@ -24,7 +24,9 @@ class PeerRecogniser(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.front = nn.Sequential(nn.Conv2d(1, 256, 3, 2), nn.ReLU(), nn.Conv2d(256, 256, 3, 2), nn.ReLU())
+        self.front = nn.Sequential(
+            nn.Conv2d(1, 256, 3, 2), nn.ReLU(), nn.Conv2d(256, 256, 3, 2), nn.ReLU()
+        )
         self.merge, self.head = nn.Linear(19 * 256, 256), nn.Linear(256, ASR_SYMBOLS)
         self.body = torchaudio.models.Conformer(256, 4, 1024, 12, 31, dropout=0.1)
 
@@ -36,7 +38,9 @@ class PeerRecogniser(nn.Module):
 
 
 def peer(recipe: str, **options: object) -> nn.Module:
-    return (PeerRecogniser() if recipe == "csj" else torchaudio.models.Tacotron2(**options)).to(DEVICE)
+    return (PeerRecogniser() if recipe == "csj" else torchaudio.models.Tacotron2(**options)).to(
+        DEVICE
+    )
 
 
 def random_batch(frames: list[int], tokens: list[int]) -> Batch:
@@ -57,12 +61,17 @@ def loss(model: nn.Module, batch: Batch, recompute: bool) -> torch.Tensor:
         stop_loss = F.binary_cross_entropy_with_logits(stop, is_over.float())
         return F.mse_loss(coarse, target) + F.mse_loss(fine, target) + stop_loss
     if hasattr(model, "ctc_loss"):
-        return model.ctc_loss(*model(batch.mels, batch.num_frames, recompute), batch, recompute).mean()
+        return model.ctc_loss(
+            *model(batch.mels, batch.num_frames, recompute), batch, recompute
+        ).mean()
     return tacotron2_losses(model(batch, recompute), batch, model.config)["loss"].mean()
 
 
 def step(
-    model: nn.Module, batch: Batch, recompute: bool = False, bf16: bool = False,
+    model: nn.Module,
+    batch: Batch,
+    recompute: bool = False,
+    bf16: bool = False,
     optimizer: torch.optim.Optimizer | None = None,
 ) -> Work:
     """Forward and backward. Gradients are made and freed inside, so a meter counts them."""

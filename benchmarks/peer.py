@@ -36,7 +36,12 @@ LJSPEECH_SECONDS = 1.1 + 9 * np.random.default_rng(0).beta(1.82, 1.16, 13_100)
 
 
 def faster(work: str, peer_seconds: float, our_seconds: float) -> Row:
-    return work, f"{peer_seconds:.2f} s", f"{our_seconds:.2f} s", f"{peer_seconds / our_seconds:.2f}x the speed"
+    return (
+        work,
+        f"{peer_seconds:.2f} s",
+        f"{our_seconds:.2f} s",
+        f"{peer_seconds / our_seconds:.2f}x the speed",
+    )
 
 
 def leaner(work: str, peer_mb: float, our_mb: float) -> Row:
@@ -51,13 +56,18 @@ def has_bf16() -> bool:
 
 def memory(args: argparse.Namespace) -> Iterator[Row]:
     batch = random_batch([870] * 32, [188] * 32)
-    peaks = peak_mb(step(peer("ljspeech"), batch)), peak_mb(step(ours("ljspeech"), batch, recompute=True))
+    peaks = (
+        peak_mb(step(peer("ljspeech"), batch)),
+        peak_mb(step(ours("ljspeech"), batch, recompute=True)),
+    )
     yield leaner("Tacotron2, 32 x 870 frames x 188 tokens, recomputed", *peaks)
 
 
 def least(args: argparse.Namespace) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
-        config = load_config("ljspeech", [], [f"data.root={noise_corpus(Path(folder), 'ljspeech', [10.0] * 22)}"])
+        config = load_config(
+            "ljspeech", [], [f"data.root={noise_corpus(Path(folder), 'ljspeech', [10.0] * 22)}"]
+        )
         data = SpeechDataModule(config)
     module = make_module(config, data.symbols, DEVICE)
     module.autocast_type, finder = None, Finder(module, data.corpus, 1)
@@ -74,8 +84,14 @@ def least(args: argparse.Namespace) -> Iterator[Row]:
 
 def tacotron(args: argparse.Namespace) -> Iterator[Row]:
     batch, model, rival = random_batch([400] * 16, [75] * 16), ours("ljspeech"), peer("ljspeech")
-    works = {"peer": step(rival, batch), "": step(model, batch), ", recomputed": step(model, batch, True)}
-    works |= {f", r={r}": step(ours("ljspeech", f"model.reduction_factor={r}"), batch) for r in (2, 3, 5)}
+    works = {
+        "peer": step(rival, batch),
+        "": step(model, batch),
+        ", recomputed": step(model, batch, True),
+    }
+    works |= {
+        f", r={r}": step(ours("ljspeech", f"model.reduction_factor={r}"), batch) for r in (2, 3, 5)
+    }
     if has_bf16():
         works[", bf16"] = step(model, batch, bf16=True)
     times = dict(zip(works, paired_seconds(list(works.values()), args.rounds), strict=True))
@@ -83,8 +99,15 @@ def tacotron(args: argparse.Namespace) -> Iterator[Row]:
         yield faster(f"Tacotron2 step, 16 x 400 x 75{variant}", times["peer"], times[variant])
 
     short, long = (random_batch([frames] * 2, [75] * 2) for frames in (20, 40))
-    (a, _), (b, _), (c, _), (d, reads) = (count_operators(step(m, x)) for m in (rival, model) for x in (short, long))
-    yield "Operators per decoder step", f"{(b - a) / 20:.0f}", f"{(d - c) / 20:.0f}", f"{reads} host reads a batch"
+    (a, _), (b, _), (c, _), (d, reads) = (
+        count_operators(step(m, x)) for m in (rival, model) for x in (short, long)
+    )
+    yield (
+        "Operators per decoder step",
+        f"{(b - a) / 20:.0f}",
+        f"{(d - c) / 20:.0f}",
+        f"{reads} host reads a batch",
+    )
     # Useful arithmetic, counted on the peer, which recomputes nothing. It is linear in the frames.
     counts = []
     for sample in (short, long):
@@ -102,8 +125,13 @@ def epoch(args: argparse.Namespace) -> Iterator[Row]:
     # Random batches, from those whose audio and longest clip are nearest to the mean batch's.
     batches = np.sort(draw.choice(LJSPEECH_SECONDS, (400, 32)))[:, ::-1]
     traits = np.stack([batches.sum(1), batches[:, 0]], 1)
-    for clips in batches[np.argsort(abs(traits / traits.mean(0) - 1).sum(1))[: max(args.updates // 3, 1)]]:
-        lengths = ((clips * rate).astype(int).tolist() for rate in (86.13, CHARACTERS_PER_SECOND["ljspeech"]))
+    for clips in batches[
+        np.argsort(abs(traits / traits.mean(0) - 1).sum(1))[: max(args.updates // 3, 1)]
+    ]:
+        lengths = (
+            (clips * rate).astype(int).tolist()
+            for rate in (86.13, CHARACTERS_PER_SECOND["ljspeech"])
+        )
         spent += seconds(step(model, random_batch(*lengths), optimizer=adam))
         heard += clips.sum()
     del model, adam
@@ -116,7 +144,11 @@ def epoch(args: argparse.Namespace) -> Iterator[Row]:
     for title, limit in [("", []), (", `memory.limit=1GB`", ["memory.limit=1GB"])]:
         speed, overhead = one_epoch("ljspeech", durations, *limit)
         hours = (f"{total / rate / 3600:.2f} h" for rate in (heard / spent, speed))
-        yield f"Tacotron2 epoch through the trainer{title}", *hours, f"{speed * spent / heard:.2f}x the speed"
+        yield (
+            f"Tacotron2 epoch through the trainer{title}",
+            *hours,
+            f"{speed * spent / heard:.2f}x the speed",
+        )
         if not limit:
             yield "Trainer overhead, Tacotron2", "", f"{overhead:.1%}", ""
 
@@ -129,7 +161,11 @@ def conformer(args: argparse.Namespace) -> Iterator[Row]:
     yield faster("Conformer step, 10 x 10 s, recomputed", *times[::2])
     yield leaner("Conformer step, 10 x 10 s, recomputed", *map(peak_mb, works[::2]))
     if has_bf16():
-        yield faster("Conformer step, bf16", times[0], *paired_seconds([step(model, batch, bf16=True)], args.rounds))
+        yield faster(
+            "Conformer step, bf16",
+            times[0],
+            *paired_seconds([step(model, batch, bf16=True)], args.rounds),
+        )
     overhead = one_epoch("csj", [6.0] * 48, "data.max_duration=100")[1]
     yield "Trainer overhead, Conformer", "", f"{overhead:.1%}", ""
 
@@ -142,24 +178,35 @@ def synthesis(args: argparse.Namespace) -> Iterator[Row]:
     rival = peer("ljspeech", decoder_max_step=300, decoder_early_stopping=False).eval()
     for count in (1, 16):
         _, frames, tokens, lengths = random_batch([300] * count, [60] * count)
-        works = [partial(rival.infer, tokens, lengths), partial(model.generate, tokens, lengths, frames)]
-        yield faster(f"Tacotron2 synthesis, {count} x 300 frames", *paired_seconds(works, args.rounds + 1))
+        works = [
+            partial(rival.infer, tokens, lengths),
+            partial(model.generate, tokens, lengths, frames),
+        ]
+        yield faster(
+            f"Tacotron2 synthesis, {count} x 300 frames", *paired_seconds(works, args.rounds + 1)
+        )
 
 
 def loader(args: argparse.Namespace) -> Iterator[Row]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        config = load_config("csj", [], [f"data.root={noise_corpus(Path(folder), 'csj', [5.5] * 220)}"])
+        config = load_config(
+            "csj", [], [f"data.root={noise_corpus(Path(folder), 'csj', [5.5] * 220)}"]
+        )
         data = SpeechDataModule(config)
         shares = list(islice(training_assignments(data.corpus.train, config, 0, 1, 0), 3))
         load = ShareLoader(config, data.symbols)
-        speed = sum(s.update.audio_seconds for s in shares) / seconds(lambda: [load[s] for s in shares])
+        speed = sum(s.update.audio_seconds for s in shares) / seconds(
+            lambda: [load[s] for s in shares]
+        )
     torch.set_num_threads(threads)
     yield "Loader on one core, with augmentation", "", f"{speed:.0f} s of audio/s", ""
 
 
-PARTS = {part.__name__: part for part in (tacotron, conformer, synthesis, loader, least, memory, epoch)}
+PARTS = {
+    part.__name__: part for part in (tacotron, conformer, synthesis, loader, least, memory, epoch)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -172,8 +219,14 @@ if __name__ == "__main__":
     torch.set_flush_denormal(True)
     for warm in (ours("ljspeech"), peer("ljspeech")):
         step(warm, random_batch([8], [8]), recompute=True)()
-    name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-    print(f"{name}, torch {torch.__version__}\n\n| Work | Peer | Ours | Result |\n|---|---|---|---|")
+    name = (
+        torch.cuda.get_device_name()
+        if DEVICE.type == "cuda"
+        else f"CPU, {torch.get_num_threads()} threads"
+    )
+    print(
+        f"{name}, torch {torch.__version__}\n\n| Work | Peer | Ours | Result |\n|---|---|---|---|"
+    )
     for part in arguments.parts or PARTS:
         for row in PARTS[part](arguments):
             print("|", " | ".join(row), "|", flush=True)

@@ -34,7 +34,9 @@ def noise_corpus(root: Path, recipe: str, durations: Sequence[float]) -> Path:
         noise = np.random.default_rng(number).normal(0, 0.1, int(duration * rate_hz))
         soundfile.write(root / f"wavs/{number}.wav", noise, rate_hz)
         length = round(duration * CHARACTERS_PER_SECOND[recipe])
-        rows.append(f"{number}|{''.join(random.Random(number).choices(string.ascii_lowercase, k=length))}\n")
+        rows.append(
+            f"{number}|{''.join(random.Random(number).choices(string.ascii_lowercase, k=length))}\n"
+        )
     (root / "metadata.csv").write_text("".join(rows), encoding="utf-8")
     return root
 

@@ -19,7 +19,9 @@ import psutil
 import soundfile
 
 TALK_SECONDS, RATE_HZ = 3600, 16_000
-KANJI = [bytes([high, low]).decode("cp932") for high in range(0x89, 0x98) for low in range(0x80, 0xFD)]
+KANJI = [
+    bytes([high, low]).decode("cp932") for high in range(0x89, 0x98) for low in range(0x80, 0xFD)
+]
 
 
 def write_corpus(root: Path, num_segments: int, layout: str) -> None:
@@ -37,9 +39,15 @@ def write_corpus(root: Path, num_segments: int, layout: str) -> None:
                 text = draw.choices(words, k=int(3 * (end - start)))
                 if tables:
                     print(f"{talk}_{num_segments} {talk} {start:.3f} {end:.3f}", file=tables[1])
-                    print(f"{talk}_{num_segments}", *(w.strip("(F )") + "+名詞" for w in text), file=tables[2])
+                    print(
+                        f"{talk}_{num_segments}",
+                        *(w.strip("(F )") + "+名詞" for w in text),
+                        file=tables[2],
+                    )
                 unit = f"{num_segments % 10_000:04d} {start:09.3f}-{end:09.3f} L:-001-001"
-                rows += [f"1\t2\t{talk}\t{unit}\t\t{word}\t\t\t\t{word}\tア\t名詞\n" for word in text]
+                rows += [
+                    f"1\t2\t{talk}\t{unit}\t\t{word}\t\t\t\t{word}\tア\t名詞\n" for word in text
+                ]
                 start, num_segments = end + 0.6, num_segments - 1
             if tables:
                 print(f"{talk} {talk}.wav", file=tables[0])
@@ -59,7 +67,9 @@ def first_update(folder: Path, name: str) -> str:
         if process.poll() is not None:
             sys.exit("the run failed")
         with suppress(psutil.Error):
-            largest = max(largest, *(p.memory_info().rss for p in [process, *process.children(True)]))
+            largest = max(
+                largest, *(p.memory_info().rss for p in [process, *process.children(True)])
+            )
         time.sleep(0.1)
     seconds = time.monotonic() - began
     process.kill()

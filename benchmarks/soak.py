@@ -44,7 +44,9 @@ class Soak:
     def launch(self, devices: int) -> None:
         command = [sys.executable, "-m", "lightning_tts", "train", "an4", f"--devices={devices}"]
         with open(f"{self.run.path}.log", "ab") as log:
-            self.process = subprocess.Popen(command + self.settings, env=self.env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(
+                command + self.settings, env=self.env, stdout=log, stderr=log
+            )
 
     def updates(self) -> list[dict]:
         return [line for line in self.run.metrics.read() if line["split"] == "train"]
@@ -90,7 +92,10 @@ def main() -> None:
         if kind.startswith("oom")
     )
     folder, steps = Path(tempfile.mkdtemp(prefix="soak-")), VALIDATE_EVERY * (args.faults + 4)
-    calm, rough = Soak(args.corpus, folder / "calm", steps), Soak(args.corpus, folder / "rough", steps, injected)
+    calm, rough = (
+        Soak(args.corpus, folder / "calm", steps),
+        Soak(args.corpus, folder / "rough", steps, injected),
+    )
     calm.launch(1)
     rough.launch(2)
     for number, (kind, step) in enumerate(plan, 1):
@@ -105,12 +110,16 @@ def main() -> None:
 
     expected, found = calm.updates(), rough.updates()
     events = Counter(event["event"] for event in rough.run.events.read())
-    is_same_data = [(u["step"], u["update_id"]) for u in expected] == [(u["step"], u["update_id"]) for u in found]
+    is_same_data = [(u["step"], u["update_id"]) for u in expected] == [
+        (u["step"], u["update_id"]) for u in found
+    ]
     gap = max(abs(a["loss"] / b["loss"] - 1) for a, b in zip(found, expected, strict=False))
     print(f"Faults: {dict(Counter(kinds))}\nEvents: {dict(events)}")
     print(f"{len(found)} updates; none lost, repeated or changed: {is_same_data}")
     print(f"Final loss {found[-1]['loss']:.6f}, undisturbed {expected[-1]['loss']:.6f}")
-    print(f"Largest relative difference in loss: {gap:.1e}; {(time.monotonic() - began) / 60:.0f} min")
+    print(
+        f"Largest relative difference in loss: {gap:.1e}; {(time.monotonic() - began) / 60:.0f} min"
+    )
     has_struck = len(list((rough.run.path / ".faults").iterdir())) == injected.count("@")
     if not (is_same_data and has_struck and gap < 1e-3):
         sys.exit(f"FAILED. See {folder}")

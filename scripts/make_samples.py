@@ -72,7 +72,9 @@ def english_voice() -> Any:
     from piper import PiperVoice
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    return PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + s) for s in ("", ".json")))
+    return PiperVoice.load(
+        *(hf_hub_download("rhasspy/piper-voices", name + s) for s in ("", ".json"))
+    )
 
 
 def write_english(path: Path, text: str, rate_hz: int, slowness: float) -> None:

@@ -2,12 +2,13 @@ import os
 from pathlib import Path
 
 import pytest
+import support
 import torch
 from hypothesis import settings
 
-import support
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
 settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side.
 torch.set_num_threads(1)

@@ -68,7 +68,9 @@ def tiny_config(recipe, root, *more):
 
 def prepared(root, *overrides, recipe="ljspeech"):
     """The corpus as training would see it, with nothing held out."""
-    return prepare(load_config(recipe, [], [f"data.root={root}", "data.dev_fraction=0", *overrides]))
+    return prepare(
+        load_config(recipe, [], [f"data.root={root}", "data.dev_fraction=0", *overrides])
+    )
 
 
 def texts(corpus):
@@ -81,7 +83,9 @@ def problems(corpus, kind):
 
 def invoke(*arguments):
     """A command in this process. An exception that would be a traceback fails the test."""
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+    return CliRunner().invoke(
+        main, [str(argument) for argument in arguments], catch_exceptions=False
+    )
 
 
 def wait_for(condition, seconds=180):
@@ -162,5 +166,7 @@ def assert_same_learning(run, calm):
     assert_same_updates(run, calm)
     # Adam turns rounding noise in a gradient that should be zero into a step, so a few weights
     # that matter to nothing may differ.
-    ours, theirs = (torch.cat([x.flatten() for _, x in sorted(r.weights.items())]) for r in (run, calm))
+    ours, theirs = (
+        torch.cat([x.flatten() for _, x in sorted(r.weights.items())]) for r in (run, calm)
+    )
     assert (ours - theirs).abs().quantile(0.98) < 1e-5

@@ -62,7 +62,9 @@ devices = click.option(
     "--devices", type=click.IntRange(min=1), metavar="N",
     help="GPUs on this machine, or CPU processes if it has none.  [default: 1]",
 )  # fmt: skip
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON object and nothing else."
+)
 memory_limit = click.option(
     "--memory-limit", callback=memory_size, metavar="SIZE", help="As memory.limit, such as 600MB."
 )

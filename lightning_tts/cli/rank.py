@@ -33,7 +33,9 @@ def rank(run_dir: Path, device: str, pulse_dir: Path, supervisor_pid: int) -> No
     run_rank(read_config(run_dir / "config.yaml"), placement, device, pulse)
 
 
-def run_rank(config: Config, placement: Placement, device: str, pulse: Pulse | None = None) -> NoReturn:
+def run_rank(
+    config: Config, placement: Placement, device: str, pulse: Pulse | None = None
+) -> NoReturn:
     """Without a `pulse` there is no supervisor, and the first rank opens the run itself."""
     import torch
 

@@ -18,7 +18,12 @@ from lightning_tts.launch.placement import check_placement, given_placement
 @click.argument("recipe")
 @options.settings
 @options.devices
-@click.option("--num-nodes", type=click.IntRange(min=1), metavar="N", help="Machines, under torchrun or SLURM.")
+@click.option(
+    "--num-nodes",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Machines, under torchrun or SLURM.",
+)
 @click.option("--download", is_flag=True, help="Fetch the corpus first, if it is not there.")
 def train(
     recipe: str, presets: tuple[str, ...], overrides: tuple[str, ...], devices: int | None,
@@ -119,7 +124,9 @@ def check(
         options.print_json(report.as_json(corpus))
     elif corpus.layout:
         print(*report.summary(corpus, config), *report.details(corpus), sep="\n")
-        print(f"Problems: {len(corpus.problems):,}", *report.problem_list(corpus.problems), sep="\n")
+        print(
+            f"Problems: {len(corpus.problems):,}", *report.problem_list(corpus.problems), sep="\n"
+        )
     if corpus.refusal:
         raise UserError(corpus.refusal)
     if export is not None:

@@ -25,7 +25,9 @@ def _devices(count: int | None = None) -> list[str]:
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="out.wav",
     show_default=True, help="The WAV file to write.",
 )  # fmt: skip
-@click.option("--seed", type=click.IntRange(0, 2**32), default=0, help="Another seed gives another take.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**32), default=0, help="Another seed gives another take."
+)
 @options.memory_limit
 def synthesize(model: Path, text: str, output: Path, seed: int, memory_limit: str | None) -> None:
     """Speak TEXT with the voice in MODEL, a run or saved model folder."""
@@ -44,7 +46,9 @@ def synthesize(model: Path, text: str, output: Path, seed: int, memory_limit: st
 @click.command(cls=Command)
 @_model
 @click.argument("audio", nargs=-1, required=True, type=Path)
-@click.option("--format", "form", type=click.Choice(["txt", "json", "srt"]), default="txt", show_default=True)
+@click.option(
+    "--format", "form", type=click.Choice(["txt", "json", "srt"]), default="txt", show_default=True
+)
 @options.memory_limit
 def transcribe(model: Path, audio: tuple[Path, ...], form: str, memory_limit: str | None) -> None:
     """Print what is said in each AUDIO file or folder.

@@ -17,7 +17,9 @@ from lightning_tts.errors import UserError
 
 PACKAGE_DIR = Path(__file__).parents[1]
 # A wheel holds configs/ inside the package; a checkout, beside it.
-CONFIG_DIR = next(p for p in (PACKAGE_DIR / "configs", PACKAGE_DIR.parent / "configs") if p.is_dir())
+CONFIG_DIR = next(
+    p for p in (PACKAGE_DIR / "configs", PACKAGE_DIR.parent / "configs") if p.is_dir()
+)
 SAMPLE_DIR = PACKAGE_DIR / "samples"
 
 # Where a layer of settings came from, and its dotted keys. Values may be unparsed text.
@@ -103,7 +105,9 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         cause = getattr(error, "problem", "not UTF-8 text")
         raise UserError(f"{place}: not valid YAML: {cause}. Repair the file.") from None
     if not isinstance(content, dict):
-        raise UserError(f"{path}: expected lines of `key: value`, nested as in a run's config.yaml.")
+        raise UserError(
+            f"{path}: expected lines of `key: value`, nested as in a run's config.yaml."
+        )
     return content
 
 
@@ -133,7 +137,9 @@ def _merge(task: str, layers: Sequence[Layer]) -> Config:
         place = f"{source}: " if source else ""
         for key, value in values.items():
             if key not in types:
-                raise UserError(f"{place}unknown setting {key}. Did you mean {_nearest(key, types)}?")
+                raise UserError(
+                    f"{place}unknown setting {key}. Did you mean {_nearest(key, types)}?"
+                )
             try:
                 OmegaConf.update(tree, key, _literal(value, types[key]), merge=False)
                 OmegaConf.select(tree, key, throw_on_missing=True)

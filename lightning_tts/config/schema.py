@@ -24,7 +24,8 @@ class RecipeConfig:
 @dataclass
 class CsjConfig:
     talks: str = setting(
-        "kaldi", "Train on the A and M talks (`kaldi`) or on all kinds (`icefall`).",
+        "kaldi",
+        "Train on the A and M talks (`kaldi`) or on all kinds (`icefall`).",
         choices=("kaldi", "icefall"),
     )
     merging: str = setting(
@@ -58,7 +59,8 @@ class DataConfig:
     )
     encoding: str | None = setting(None, "Of transcripts that are not Unicode, such as `cp1252`.")
     separator: str | None = setting(
-        None, "Between the fields of `metadata.csv`, if it is ambiguous.",
+        None,
+        "Between the fields of `metadata.csv`, if it is ambiguous.",
         choices=("pipe", "tab", "comma", "semicolon"),
     )
     text_column: int | None = setting(
@@ -121,7 +123,8 @@ class Tacotron2Config(ModelConfig):
     prenet_dropout: float = setting(0.5, "Stays on in synthesis.", least=0, most=0.9)
     decoder_dropout: float = setting(0.1, "On both LSTMs' outputs.", least=0, most=0.9)
     norm: str = setting(
-        "layer", "`frozen_batch` is for weights that were trained with BatchNorm.",
+        "layer",
+        "`frozen_batch` is for weights that were trained with BatchNorm.",
         choices=("layer", "frozen_batch"),
     )
     mel_mean: float = setting(-5.5, "Subtracted from log-mels inside the model.")
@@ -146,7 +149,8 @@ class OptimConfig:
     learning_rate: float = setting(1e-3, "AdamW's peak rate.", above=0)
     warmup_steps: int = setting(1000, "Updates of linear warm-up.", least=0)
     decay_steps: int = setting(
-        100_000, "The update at which the cosine decay ends, whatever `trainer.max_steps` is.",
+        100_000,
+        "The update at which the cosine decay ends, whatever `trainer.max_steps` is.",
         least=1,
     )
     final_rate_fraction: float = setting(0.02, "The rate from then on.", least=0, most=1)
@@ -159,7 +163,8 @@ class TrainerConfig:
     max_steps: int = setting(100_000, "Updates in the whole run.", least=1)
     max_time: str | None = setting(None, "Per launch: `DD:HH:MM:SS`, `HH:MM:SS` or `90m`.")
     precision: str = setting(
-        "auto", "`auto` takes what suits the device.",
+        "auto",
+        "`auto` takes what suits the device.",
         choices=("auto", "32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed"),
     )
     deterministic: bool = setting(False, "Deterministic kernels and no TF32.")

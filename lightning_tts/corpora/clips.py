@@ -46,7 +46,11 @@ class Clips:
             is_named = outside.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(outside)
             return name, outside if is_named else self.paths[name]
         if outside.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(outside):
-            return clip_id(os.path.relpath(outside, self.root) if outside.is_relative_to(self.root) else written), outside
+            return clip_id(
+                os.path.relpath(outside, self.root)
+                if outside.is_relative_to(self.root)
+                else written
+            ), outside
         # A path from another machine still ends in the clip's name.
         is_foreign = name.startswith(("/", "../")) or name[1:2] == ":" or name.startswith("DUMMY")
         for key in (name, posixpath.basename(name) if is_foreign else name):

@@ -53,7 +53,11 @@ def _read_talk(corpus: Corpus, talk: str, path: Path, recordings: dict[str, Path
     sides = {side: _side_audio(corpus, talk, side, is_dialogue, recordings) for side in "LR"}
     only_fillers = 0
     for unit in merge_units(units, settings.merging):
-        place, text, audio = Place(file, unit.line), unit.text.replace(DELETED, ""), sides[unit.side]
+        place, text, audio = (
+            Place(file, unit.line),
+            unit.text.replace(DELETED, ""),
+            sides[unit.side],
+        )
         name = f"{talk}{f'-{unit.side}' * is_dialogue}_{unit.start_ms:07d}_{unit.end_ms:07d}"
         if unit.fault:
             corpus.skip(place, "broken unit", f"{name}: {unit.fault}; repair the row", split)
@@ -110,4 +114,6 @@ def _read_units(corpus: Corpus, path: Path, split: str) -> list[Unit]:
         if len(fields) > _WORD_COLUMN:
             words[key].append(fields[_WORD_COLUMN].removesuffix("・"))
     texts = ("".join(row).replace("んー", "ん").replace("ンー", "ン") for row in words.values())
-    return sorted(unit._replace(text=text) for unit, text in zip(units.values(), texts, strict=True))
+    return sorted(
+        unit._replace(text=text) for unit, text in zip(units.values(), texts, strict=True)
+    )

@@ -67,7 +67,9 @@ def _fetch_rest(url: str, archive: Path) -> None:
         have = 0
     length = response.headers.get("Content-Length")
     total = have + int(length) if length else None
-    bar = tqdm(desc="Downloading", total=total, initial=have, unit="B", unit_scale=True, disable=None)
+    bar = tqdm(
+        desc="Downloading", total=total, initial=have, unit="B", unit_scale=True, disable=None
+    )
     with response, bar, archive.open("ab" if have else "wb") as file:
         while block := response.read(_BLOCK_BYTES):
             bar.update(file.write(block))

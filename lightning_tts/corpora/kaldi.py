@@ -66,7 +66,9 @@ def _read_folder(folder: Path, split: str, corpus: Corpus) -> None:
                 corpus.skip(place, "bad row", cause, split)
                 continue
         if recording not in paths:
-            corpus.skip(place, "text with no audio", f"{name}: {recording} is not in wav.scp", split)
+            corpus.skip(
+                place, "text with no audio", f"{name}: {recording} is not in wav.scp", split
+            )
             continue
         text, count = _NON_SPEECH.subn("", _PART_OF_SPEECH.sub("", text))
         marks += count
@@ -102,7 +104,12 @@ def _parse_segment(text: str) -> tuple[str, float, float | None, int | None]:
     if len(channel) > 1 or not math.isfinite(float(start) + float(end)):
         raise ValueError(text)
     to_the_end = float(end) == -1
-    return recording, float(start), None if to_the_end else float(end), int(channel[0]) if channel else None
+    return (
+        recording,
+        float(start),
+        None if to_the_end else float(end),
+        int(channel[0]) if channel else None,
+    )
 
 
 def _audio_path(corpus: Corpus, folder: Path, place: Place, source: str) -> str:

@@ -135,7 +135,9 @@ def _choose_columns(
             raise CorpusError(rows[0][0], cause)
         return clip, [chosen - 1]
     if named := [i for i, name in enumerate(headings) if _TEXT_HEADING.fullmatch(name)]:
-        return clip, sorted(named, key=lambda i: (headings[i].startswith("normal"), i), reverse=True)
+        return clip, sorted(
+            named, key=lambda i: (headings[i].startswith("normal"), i), reverse=True
+        )
     if width == 2:
         return clip, [1 - clip]
     unlike = [row for row in full if width > 3 or not _is_respelled(row[1])]

@@ -149,7 +149,9 @@ class _Reader:
                 bases = [self.folder, Path.cwd(), self.folder.parent, self.folder.parent.parent]
                 path = next((b for b in bases if os.path.isfile(b / where)), self.folder) / where
             else:
-                cause = f"its audio is of the kind {source['type']!r}. Save it to files with lhotse."
+                cause = (
+                    f"its audio is of the kind {source['type']!r}. Save it to files with lhotse."
+                )
                 raise CorpusError(place, cause)
             self.files[where] = str(path)
         return self.files[where]

@@ -17,7 +17,9 @@ _BOMS = {
 _LINE_END = re.compile(r"\r*\n|\r")
 
 
-def read_lines(corpus: Corpus, path: Path, usual_encoding: str | None = None) -> list[tuple[int, str]]:
+def read_lines(
+    corpus: Corpus, path: Path, usual_encoding: str | None = None
+) -> list[tuple[int, str]]:
     """The lines that are not blank, with their numbers. Unicode is tried first."""
     corpus.watch(path)
     try:

@@ -19,7 +19,9 @@ def to_cut(utterance: Utterance) -> Any:
     audio, name = utterance.audio, utterance.id
     channels = list(range(audio.num_channels))
     source = lhotse.AudioSource("file", channels, audio.path)
-    recording = lhotse.Recording(audio.path, [source], audio.rate_hz, audio.num_samples, audio.seconds)
+    recording = lhotse.Recording(
+        audio.path, [source], audio.rate_hz, audio.num_samples, audio.seconds
+    )
     is_mix = utterance.channel is None and audio.num_channels > 1
     channel = channels if is_mix else utterance.channel or 0
     supervision = lhotse.SupervisionSegment(
@@ -27,7 +29,9 @@ def to_cut(utterance: Utterance) -> Any:
         speaker=utterance.speaker or None,
     )  # fmt: skip
     kind = lhotse.MultiCut if is_mix else lhotse.MonoCut
-    return kind(name, utterance.start, utterance.duration, channel, [supervision], recording=recording)
+    return kind(
+        name, utterance.start, utterance.duration, channel, [supervision], recording=recording
+    )
 
 
 class _Backend(AudioBackend):
@@ -44,8 +48,13 @@ class _Backend(AudioBackend):
         wanted = min(duration or audio.seconds, audio.seconds - offset) * audio.rate_hz
         try:
             samples = read_samples(path_or_fd, offset, duration)
-            if abs(len(samples) - wanted) > 0.1 * audio.rate_hz or samples.shape[1] != audio.num_channels:
-                raise AudioError(path_or_fd, "the audio is cut off, or has changed since it was checked")
+            if (
+                abs(len(samples) - wanted) > 0.1 * audio.rate_hz
+                or samples.shape[1] != audio.num_channels
+            ):
+                raise AudioError(
+                    path_or_fd, "the audio is cut off, or has changed since it was checked"
+                )
             if not np.isfinite(samples).all():
                 raise AudioError(path_or_fd, "the audio holds samples that are not numbers")
         except AudioError as error:

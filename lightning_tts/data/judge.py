@@ -23,7 +23,9 @@ _HOW_TO_SPLIT = (
 
 
 def judge(corpus: Corpus, config: Config) -> PreparedCorpus:
-    judged = (_judge_one(corpus, corpus.utterances[name], config) for name in sorted(corpus.utterances))
+    judged = (
+        _judge_one(corpus, corpus.utterances[name], config) for name in sorted(corpus.utterances)
+    )
     utterances = _hold_out([utterance for utterance in judged if utterance], corpus, config)
     used = [utterance for utterance in utterances if utterance.split != UNUSED]
     symbols = Symbols.from_texts((u.text for u in used if u.split == TRAIN), with_end=config.is_tts)
@@ -88,7 +90,9 @@ def _hold_out(utterances: list[Utterance], corpus: Corpus, config: Config) -> li
             chosen.add(name)
             room -= sizes[name]
     chosen = chosen or {min(sizes, key=lambda name: (sizes[name], digest(name)))}
-    return [u._replace(split=DEV) if u.split == TRAIN and group(u) in chosen else u for u in utterances]
+    return [
+        u._replace(split=DEV) if u.split == TRAIN and group(u) in chosen else u for u in utterances
+    ]
 
 
 def _note_conversions(corpus: Corpus, utterances: list[Utterance], config: Config) -> None:
@@ -147,7 +151,9 @@ def _refusal(corpus: Corpus, used: list[Utterance], config: Config) -> str | Non
     listed = len(used) + lost
     if not any(utterance.split == TRAIN for utterance in used):
         kinds = ", ".join(sorted({utterance.split for utterance in corpus.utterances.values()}))
-        found = f"Its utterances are: {kinds}." if kinds and not lost else "See the problems listed."
+        found = (
+            f"Its utterances are: {kinds}." if kinds and not lost else "See the problems listed."
+        )
         return f"{config.data.root}: nothing is left to train on. {found}"
     if config.data.dev is not None and not any(utterance.split == DEV for utterance in used):
         return f"{config.data.dev}: nothing is left to validate on. See the problems listed."

@@ -29,7 +29,9 @@ def id_hash(name: str) -> int:
     return zlib.crc32(name.encode("utf-8", "backslashreplace"))
 
 
-def group_by_duration(seconds: np.ndarray, order: np.ndarray, max_seconds: float) -> list[np.ndarray]:
+def group_by_duration(
+    seconds: np.ndarray, order: np.ndarray, max_seconds: float
+) -> list[np.ndarray]:
     """Cut `order` into runs of at most `max_seconds`. A longer utterance is a run by itself."""
     before = np.concatenate([[0.0], np.cumsum(seconds[order])])
     cuts = [0]

@@ -59,13 +59,17 @@ class PreparedCorpus:
             recordings = [AudioFile(*row) for row in stored.pop("recordings")]
             files = stored.pop("files")
             stored["utterances"] = [
-                Utterance._make([*row[:2], recordings[row[2]], *row[3:8], Place(files[row[8]], row[9])])
+                Utterance._make(
+                    [*row[:2], recordings[row[2]], *row[3:8], Place(files[row[8]], row[9])]
+                )
                 for row in stored["utterances"]
             ]
             stored["problems"] = [Problem(Place(*row[0]), *row[1:]) for row in stored["problems"]]
             return cls(**stored)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise UserError(f"{path}: the prepared corpus is missing or damaged ({error}).") from None
+            raise UserError(
+                f"{path}: the prepared corpus is missing or damaged ({error})."
+            ) from None
 
 
 def training_row(utterance: Utterance) -> str:

@@ -45,7 +45,9 @@ def summary(corpus: PreparedCorpus, config: Config) -> list[str]:
             line += f", {len(speakers):,} speaker{'s' * (len(speakers) > 1)}"
         lines.append(line + ", partial" * (name in corpus.partial_sets))
     if config.data.trim_silence_db:
-        lines.append(f"  edge silence is trimmed ({config.data.trim_silence_db:g} dB below the peak)")
+        lines.append(
+            f"  edge silence is trimmed ({config.data.trim_silence_db:g} dB below the peak)"
+        )
     return lines
 
 
@@ -59,7 +61,9 @@ def problem_list(problems: list[Problem], *, in_full: bool = True) -> list[str]:
         shown = found if in_full else found[:_EXAMPLES_OF_LOSS]
         is_loss = found[0].action in ("skipped", "left out", "refused")
         if kind in _ROUTINE_KINDS or not (in_full or is_loss):
-            shown = list({p.cause if kind == "other rate" else i: p for i, p in enumerate(found)}.values())
+            shown = list(
+                {p.cause if kind == "other rate" else i: p for i, p in enumerate(found)}.values()
+            )
             shown = shown[: _EXAMPLES_OF_LOSS if in_full else _EXAMPLES_OF_OTHER]
         lines.append(f"  {kind}: {len(found):,}" + ", among them" * (len(shown) < len(found)))
         lines += [f"    {problem_line(problem)}" for problem in shown]
@@ -71,12 +75,16 @@ def details(corpus: PreparedCorpus) -> list[str]:
         return []
     seconds = np.array([utterance.duration for utterance in corpus.train])
     counts, edges = np.histogram(seconds, _HISTOGRAM_BARS)
-    lines = [f"Training lengths: {seconds.min():.2f} to {seconds.max():.2f} s, mean {seconds.mean():.2f}"]
+    lines = [
+        f"Training lengths: {seconds.min():.2f} to {seconds.max():.2f} s, mean {seconds.mean():.2f}"
+    ]
     for count, low, high in zip(counts, edges, edges[1:], strict=False):
         bar = "#" * int(np.ceil(_HISTOGRAM_WIDTH * count / counts.max()))
         lines.append(f"  {low:5.1f}-{high:5.1f} s {count:>8,} {bar}".rstrip())
     rates = Counter(audio.rate_hz for audio in {u.audio for u in corpus.utterances})
-    lines.append("Rates: " + ", ".join(f"{rate} Hz ({n:,} files)" for rate, n in rates.most_common()))
+    lines.append(
+        "Rates: " + ", ".join(f"{rate} Hz ({n:,} files)" for rate, n in rates.most_common())
+    )
     characters = "".join(name for name in corpus.symbols if len(name) == 1)
     lines.append(f"Symbols: {printable(characters[:300])}" + "..." * (len(characters) > 300))
     lines.append("Text as the model sees it:")

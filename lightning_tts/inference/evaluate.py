@@ -77,7 +77,9 @@ def _read(data: Path, config: Config) -> PreparedCorpus:
         chosen = next((split for split in (DEV, TRAIN) if split in splits), UNUSED)
         corpus.lost = ["test" if split == chosen else split for split in corpus.lost]
         corpus.utterances = {
-            name: u._replace(split="test") for name, u in corpus.utterances.items() if u.split == chosen
+            name: u._replace(split="test")
+            for name, u in corpus.utterances.items()
+            if u.split == chosen
         }
     prepared = judge(corpus, config)
     skipped = [problem for problem in prepared.problems if problem.action == "skipped"]
@@ -111,9 +113,13 @@ def format_scores(result: dict[str, Any]) -> list[str]:
     titles = {"cer": "CER %", "wer": "WER %"}
     if "cer" not in result:
         titles = {"loss": "loss", "alignment": "alignment", "stop_rate": "stop rate"}
-    rows = {name + " (partial)" * scores["partial"]: scores for name, scores in result["sets"].items()}
+    rows = {
+        name + " (partial)" * scores["partial"]: scores for name, scores in result["sets"].items()
+    }
     rows |= {"all": result} if len(rows) > 1 else {}
-    lines = [f"{'set':<20}{'utterances':>11}" + "".join(f"{title:>11}" for title in titles.values())]
+    lines = [
+        f"{'set':<20}{'utterances':>11}" + "".join(f"{title:>11}" for title in titles.values())
+    ]
     for name, scores in rows.items():
         figures = "".join(f"{scores[key]:>11.2f}" for key in titles)
         lines.append(f"{name:<20}{scores['utterances']:>11,}{figures}")

@@ -23,7 +23,9 @@ def load_for_inference(
 ) -> tuple[SavedModel, Governor]:
     model = load_model(Path(path), checkpoint)
     if task not in (None, model.config.recipe.task):
-        kind, verb = ("voice", "synthesize") if model.config.is_tts else ("recogniser", "transcribe")
+        kind, verb = (
+            ("voice", "synthesize") if model.config.is_tts else ("recogniser", "transcribe")
+        )
         raise UserError(f"{path}: holds a {kind}. Use it with `lightning-tts {verb}`.")
     device = torch.device(device or ("cuda:0" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and device.index is None:

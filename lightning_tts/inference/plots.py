@@ -15,7 +15,13 @@ def plot_speech(speech: Speech, frames_per_second: float, title: str, path: Path
     seconds = len(speech.mel) / frames_per_second
     for axes, image, label in [(top, speech.attention, "symbol"), (bottom, speech.mel, "mel band")]:
         extent = 0, seconds, 0, image.shape[1]
-        axes.imshow(image.float().cpu().T, origin="lower", aspect="auto", extent=extent, interpolation="none")
+        axes.imshow(
+            image.float().cpu().T,
+            origin="lower",
+            aspect="auto",
+            extent=extent,
+            interpolation="none",
+        )
         axes.set_ylabel(label)
     top.set_title(f"{title}: attention and spectrogram" + ", did not stop" * (not speech.stopped))
     bottom.set_xlabel("seconds")

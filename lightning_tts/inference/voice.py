@@ -79,7 +79,9 @@ class Voice:
         sentences = [sentence for sentence in sentences if any(map(str.isalnum, sentence))]
         if not sentences:
             known = "".join(name for name in self._model.symbols.names if len(name) == 1)
-            raise UserError(f"there is nothing to say in {text[:80]!r}. This voice knows {known[:100]!r}.")
+            raise UserError(
+                f"there is nothing to say in {text[:80]!r}. This voice knows {known[:100]!r}."
+            )
         if unknown:
             warn(f"this voice was not trained on {''.join(unknown)!r}, which it leaves out.")
         return sentences
@@ -99,12 +101,16 @@ def speak(model: SavedModel, governor: Governor, texts: list[str]) -> Iterator[t
     assert isinstance(network, Tacotron2)
 
     def describe(position: int, text: str) -> _Sentence:
-        paces = (_CAP_SECONDS_PER_SYLLABLE if c >= "\u3000" else _CAP_SECONDS_PER_LETTER for c in text)
+        paces = (
+            _CAP_SECONDS_PER_SYLLABLE if c >= "\u3000" else _CAP_SECONDS_PER_LETTER for c in text
+        )
         cap = int((_CAP_SECONDS + sum(paces)) * model.config.features.frames_per_second)
         return _Sentence(text, position, model.symbols.encode(text), cap)
 
     def generate(piece: list[_Sentence], recompute: bool) -> list[tuple[_Sentence, Speech]]:
-        tokens = pad_sequence([torch.tensor(sentence.tokens) for sentence in piece], batch_first=True)
+        tokens = pad_sequence(
+            [torch.tensor(sentence.tokens) for sentence in piece], batch_first=True
+        )
         lengths = torch.tensor([[s.num_tokens, s.num_frames] for s in piece], device=device)
         return list(zip(piece, network.generate(tokens.to(device), *lengths.T), strict=True))
 

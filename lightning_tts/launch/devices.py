@@ -11,9 +11,7 @@ import torch
 from lightning_tts.errors import UserError, warn
 from lightning_tts.launch.placement import Placement
 
-_INSTALL = (
-    "pip install --force-reinstall {} --index-url https://download.pytorch.org/whl/{}"
-)
+_INSTALL = "pip install --force-reinstall {} --index-url https://download.pytorch.org/whl/{}"
 
 
 def nvidia_cards() -> list[tuple[str, float | None]]:
@@ -28,7 +26,9 @@ def nvidia_cards() -> list[tuple[str, float | None]]:
         except (OSError, subprocess.SubprocessError):
             continue
         rows = (line.partition(",") for line in output.splitlines() if line.strip())
-        return [(name, float(cc) if re.fullmatch(r" *\d+\.\d+", cc) else None) for name, _, cc in rows]
+        return [
+            (name, float(cc) if re.fullmatch(r" *\d+\.\d+", cc) else None) for name, _, cc in rows
+        ]
     return []
 
 

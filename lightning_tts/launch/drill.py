@@ -26,7 +26,9 @@ def drill() -> bool:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         print(f"Drill: {_STEPS} updates on one device, undisturbed...", flush=True)
         calm = _train(Path(folder, "calm"), 1, "")
-        print(f"Drill: the same on {num_devices}, with memory errors and a killed rank...", flush=True)
+        print(
+            f"Drill: the same on {num_devices}, with memory errors and a killed rank...", flush=True
+        )
         rough = _train(Path(folder, "rough"), num_devices, faults)
         events = rough.events.read()
         before, after = (

@@ -96,7 +96,11 @@ class Pulse:
         with self._writing, pulse_path(self.folder, self.rank).open("r+b") as file:
             # Imports count as progress: at the start they are all that there is.
             state = {"progress": self._beats + len(sys.modules), "step": self.step, "stack": stack}
-            state |= {"is_training": self.is_training, "outcome": self._outcome, "time": time.time()}
+            state |= {
+                "is_training": self.is_training,
+                "outcome": self._outcome,
+                "time": time.time(),
+            }
             file.write(json.dumps(state).encode().ljust(_FILE_BYTES))
 
 

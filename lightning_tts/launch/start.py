@@ -61,7 +61,10 @@ def opened_run(config: Config) -> Iterator[RunFolder]:
 
 
 def _next_commands(run: RunFolder, config: Config, corpus: PreparedCorpus) -> list[str]:
-    example, folder = min(corpus.dev or corpus.train, key=lambda u: abs(len(u.text) - 40)), str(run.path)
+    example, folder = (
+        min(corpus.dev or corpus.train, key=lambda u: abs(len(u.text) - 40)),
+        str(run.path),
+    )
     commands = [["transcribe", folder, example.audio.path], ["evaluate", folder]]
     if config.is_tts:
         commands[0] = ["synthesize", folder, example.text.lstrip("- "), "-o", "out.wav"]

@@ -37,7 +37,9 @@ def supervise(run: RunFolder, devices: list[str], config: SupervisorConfig) -> N
     restarts, reached = 0, run.checkpoints.steps()[-1:]
     with _caught_signals() as signals:
         while True:
-            with tempfile.TemporaryDirectory(prefix="lightning-tts-", ignore_cleanup_errors=True) as tmp:
+            with tempfile.TemporaryDirectory(
+                prefix="lightning-tts-", ignore_cleanup_errors=True
+            ) as tmp:
                 ranks = _Ranks(Path(tmp))
                 try:
                     ranks.start(run, devices)
@@ -59,7 +61,9 @@ def supervise(run: RunFolder, devices: list[str], config: SupervisorConfig) -> N
                 )
             restarts += 1
             run.events.record("restart", fault.step, fault.rank, fault.cause.partition("\n")[0])
-            warn(f"starting again from the newest checkpoint ({restarts} of {config.max_restarts}).")
+            warn(
+                f"starting again from the newest checkpoint ({restarts} of {config.max_restarts})."
+            )
 
 
 @contextmanager
@@ -85,7 +89,11 @@ class _Ranks:
         for rank, device in enumerate(devices):
             reserve_pulse(self.folder, rank)
             placement = Placement(rank, len(devices), rank, len(devices))
-            env = os.environ | placement.as_environment() | {STORE_VARIABLE: str(self.folder / "store")}
+            env = (
+                os.environ
+                | placement.as_environment()
+                | {STORE_VARIABLE: str(self.folder / "store")}
+            )
             arguments = ["rank", "--", run.path, device, self.folder, os.getpid()]
             self.pulses.append({"progress": 0, "step": 0, "stack": [], "time": 0.0})
             # In a group of their own, so that Ctrl-C reaches only us and cannot cut a save short.
@@ -117,7 +125,9 @@ class _Ranks:
             # Polls are counted, not the clock, so a laptop's sleep is not taken for a stall.
             before, progress = progress, sum(pulse["progress"] for pulse in self.pulses)
             idle_seconds = idle_seconds + _POLL_SECONDS if progress == before else 0.0
-            if idle_seconds > (stall_seconds if is_training else max(stall_seconds, _START_SECONDS)):
+            if idle_seconds > (
+                stall_seconds if is_training else max(stall_seconds, _START_SECONDS)
+            ):
                 return self._stall(idle_seconds)
 
     def kill(self) -> None:

@@ -32,7 +32,9 @@ def container_memory(
     for controller, limit_name, usage_name, cache_name in _CGROUPS:
         for folder in (mount / controller / group for group in groups):
             with suppress(OSError, ValueError):  # not this version, or "max"
-                limit, usage = (int((folder / name).read_bytes()) for name in (limit_name, usage_name))
+                limit, usage = (
+                    int((folder / name).read_bytes()) for name in (limit_name, usage_name)
+                )
                 with suppress(OSError, ValueError):
                     words = (folder / "memory.stat").read_text(encoding="utf-8").split()
                     usage -= int(words[words.index(cache_name) + 1])

@@ -7,7 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 from lightning_tts.errors import RunError, warn
-from lightning_tts.memory.failures import first_line, give_up_cudnn, is_out_of_memory, release_memory
+from lightning_tts.memory.failures import (
+    first_line,
+    give_up_cudnn,
+    is_out_of_memory,
+    release_memory,
+)
 
 _FALL = 0.8  # of the cost that failed; each further failure in one update falls further
 _FIRST_PATIENCE, _MOST_PATIENCE = 50, 3200  # calm updates before a limit rises again
@@ -74,7 +79,9 @@ def _warn(event: str, cause: str) -> None:
 class Governor:
     """Keeps one device's limits. `report(event, cause)` hears of every change."""
 
-    def __init__(self, limits: Limits = Limits(), report: Callable[[str, str], None] = _warn) -> None:  # noqa: B008
+    def __init__(
+        self, limits: Limits = Limits(), report: Callable[[str, str], None] = _warn
+    ) -> None:
         self.limits = self.ceiling = limits
         self.report = report
         self._first_failure = math.inf
@@ -112,7 +119,9 @@ class Governor:
             elif len(piece) > 1 or not recompute:
                 self._lower(piece, recompute, fall)
                 fall = max(fall * _FALL, 0.5)
-                self.report("oom", f"out of memory ({cause}); redoing it in {self._describe(items)}")
+                self.report(
+                    "oom", f"out of memory ({cause}); redoing it in {self._describe(items)}"
+                )
             elif waits:
                 self.report("oom", f"out of memory ({cause}) on {piece[0].id} alone; trying again")
                 time.sleep(waits.pop(0))

@@ -16,7 +16,9 @@ from lightning_tts.memory.failures import is_out_of_memory, release_memory
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"}
 
 
-def peak_bytes(work: Callable[[], object], device: torch.device, at_most: float = math.inf) -> float:
+def peak_bytes(
+    work: Callable[[], object], device: torch.device, at_most: float = math.inf
+) -> float:
     """Infinite if `work` runs out of memory or passes `at_most`.
 
     On a CPU, products and convolutions are skipped, so what `work` computes is meaningless.

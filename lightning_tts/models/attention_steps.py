@@ -51,7 +51,9 @@ class AttentionSteps(torch.autograd.Function):
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
         state, cell, keep, history, *fields = rest
         source, lstm = Source(*fields), lstm_steps.Forward(inputs, weight, state, cell, keep)
-        padded = history.new_zeros(len(inputs) + 1, len(state), 2, history.shape[2] + 2 * source.margin)
+        padded = history.new_zeros(
+            len(inputs) + 1, len(state), 2, history.shape[2] + 2 * source.margin
+        )
         histories = padded[..., source.margin : -source.margin]
         histories[0] = history
         last, total = histories[:, :, :1], histories[:, :, 1:]

@@ -8,7 +8,13 @@ from torch import Tensor, nn
 
 from lightning_tts.config.schema import ConformerConfig
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.layers import MaskedConv, at_least_float32, dropout, in_slices, length_mask
+from lightning_tts.models.layers import (
+    MaskedConv,
+    at_least_float32,
+    dropout,
+    in_slices,
+    length_mask,
+)
 
 FRAMES_PER_STEP = 4
 _SLICE_STEPS = 1024  # recomputed at once
@@ -124,7 +130,9 @@ class ConformerCTC(nn.Module):
     def ctc_loss(self, states: Tensor, num_steps: Tensor, batch: Batch, recompute: bool) -> Tensor:
         """Each utterance's negative log-likelihood, (batch,)."""
         inputs = states, num_steps, batch.tokens, batch.num_tokens
-        return in_slices(self._ctc_loss, *inputs, positions=_SLICE_STEPS // 2 if recompute else None)
+        return in_slices(
+            self._ctc_loss, *inputs, positions=_SLICE_STEPS // 2 if recompute else None
+        )
 
     def _ctc_loss(self, states: Tensor, *lengths_and_tokens: Tensor) -> Tensor:
         scores = at_least_float32(self.head(states)).log_softmax(dim=2).transpose(0, 1)

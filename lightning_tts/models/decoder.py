@@ -48,7 +48,9 @@ class Decoder(nn.Module):
         self.attention_lstm = LSTMWeights(config.prenet_dim, state_dim, self.width)
         self.query = nn.Linear(self.width, energies, bias=False)
         self.key = nn.Linear(config.encoder_dim, energies, bias=False)
-        self.location_conv = nn.Conv1d(2, config.location_filters, config.location_kernel, bias=False)
+        self.location_conv = nn.Conv1d(
+            2, config.location_filters, config.location_kernel, bias=False
+        )
         self.location_dense = nn.Linear(config.location_filters, energies, bias=False)
         self.score = nn.Linear(energies, 1, bias=False)
         self.decoder_lstm = LSTMWeights(state_dim, self.width, self.width)

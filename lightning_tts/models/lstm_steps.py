@@ -94,7 +94,12 @@ class Backward:
     """Walks `Forward` in reverse. `d_x` is the gradient of the loss with respect to x."""
 
     def __init__(
-        self, saved: list[Tensor], weight: Tensor, dtype: torch.dtype, d_states: Tensor, d_cell: Tensor
+        self,
+        saved: list[Tensor],
+        weight: Tensor,
+        dtype: torch.dtype,
+        d_states: Tensor,
+        d_cell: Tensor,
     ) -> None:
         gates, self.states, cells, keep = saved
         self.width, self.dtype = cells.shape[2], dtype

@@ -11,7 +11,13 @@ from torch import Tensor, nn
 from lightning_tts.config.schema import Tacotron2Config
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.decoder import Decoder, State
-from lightning_tts.models.layers import MaskedConv, at_least_float32, dropout, in_slices, length_mask
+from lightning_tts.models.layers import (
+    MaskedConv,
+    at_least_float32,
+    dropout,
+    in_slices,
+    length_mask,
+)
 
 _KERNEL = 5
 _SLICE_POSITIONS = 1024  # frames or tokens recomputed at once
@@ -46,7 +52,9 @@ class FrozenBatchNorm(nn.Module):
         self.running_var = nn.Parameter(torch.ones(size), requires_grad=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.running_mean) * (self.weight * (self.running_var + 1e-5).rsqrt()) + self.bias
+        return (x - self.running_mean) * (
+            self.weight * (self.running_var + 1e-5).rsqrt()
+        ) + self.bias
 
 
 class ConvStack(nn.Module):

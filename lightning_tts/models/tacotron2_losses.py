@@ -29,7 +29,9 @@ def tacotron2_losses(
         "guide_loss": _off_diagonal(prediction, batch.num_tokens, config.guide_width),
     }
     loss = parts["decoder_loss"] + parts["postnet_loss"]
-    loss = loss + config.stop_weight * parts["stop_loss"] + config.guide_weight * parts["guide_loss"]
+    loss = (
+        loss + config.stop_weight * parts["stop_loss"] + config.guide_weight * parts["guide_loss"]
+    )
     return {"loss": loss, **parts}
 
 
@@ -70,6 +72,8 @@ def alignment_score(
     # predicts worse from a wrong text.
     order = reversed_order(batch.num_tokens, batch.tokens.shape[1])
     misled = model(batch._replace(tokens=batch.tokens.take_along_dim(order, dim=1)), recompute)
-    right, wrong = (_mel_error(p.mels, num_steps, batch, model.config) for p in (prediction, misled))
+    right, wrong = (
+        _mel_error(p.mels, num_steps, batch, model.config) for p in (prediction, misled)
+    )
     text_use = (wrong / right - 1) / _FULL_TEXT_GAIN
     return sharpness.clamp(max=1) * coverage.clamp(0, 1) * text_use.clamp(0, 1)

@@ -68,7 +68,9 @@ class Checkpoints:
         scored = [
             (record.get("cer", 0), record["loss"], record["step"])
             for record in self.metrics.read()
-            if record.get("split") == "dev" and record["step"] in kept and record["loss"] is not None
+            if record.get("split") == "dev"
+            and record["step"] in kept
+            and record["loss"] is not None
         ]
         return min(scored)[-1] if scored else None
 

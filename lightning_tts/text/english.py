@@ -24,7 +24,9 @@ _SIGNS = {"%": "percent", "&": "and"}
 
 def spell_out(text: str) -> str:
     """`text` must be in lower case."""
-    text = re.sub(rf"([$£€])({_WHOLE}(?:\.\d+)?)( (?:thousand|[mb]illion|trillion)\b)?", _money, text)
+    text = re.sub(
+        rf"([$£€])({_WHOLE}(?:\.\d+)?)( (?:thousand|[mb]illion|trillion)\b)?", _money, text
+    )
     text = re.sub(rf"({_WHOLE})(?:st|nd|rd|th)\b", _ordinal, text)
     text = re.sub(r"\b(\d{1,2}):([0-5]\d)\b", _time, text)
     text = re.sub(r"\b(\d{1,3}0)'?s\b", _decade, text)

@@ -16,7 +16,9 @@ def spell_digits(digits: str, language: str) -> str:
     return " ".join(spell_number(digit, language) for digit in digits)
 
 
-def spell_number(digits: str, language: str, purpose: FormatPurpose = FormatPurpose.CARDINAL) -> str:
+def spell_number(
+    digits: str, language: str, purpose: FormatPurpose = FormatPurpose.CARDINAL
+) -> str:
     if len(digits) > _MAX_DIGITS or (len(digits) > 1 and int(digits[0]) == 0):
         return spell_digits(digits, language)
     return _engine(language).format_number(int(digits), purpose).text.replace("\N{SOFT HYPHEN}", "")

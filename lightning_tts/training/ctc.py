@@ -29,7 +29,9 @@ class CTCModule(SpeechModule):
 
     def write_samples(self, folder: Path, texts: list[str], tensorboard: Any) -> None:
         if records := self.last_validation[:_NUM_SAMPLES]:
-            text = "\n".join("{id}\n  said:  {text}\n  heard: {heard}\n".format(**r) for r in records)
+            text = "\n".join(
+                "{id}\n  said:  {text}\n  heard: {heard}\n".format(**r) for r in records
+            )
             write_text(folder / f"step-{self.step:08d}.txt", text)
             # Indented, so that TensorBoard shows it as it is and not as Markdown.
             tensorboard.add_text("transcripts", textwrap.indent(text, "    "), self.step)

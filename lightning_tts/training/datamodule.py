@@ -84,10 +84,14 @@ class SpeechDataModule(pl.LightningDataModule):
         # An empty one first: Lightning skips the hooks, and so a collective, if there is no batch.
         empty = Assignment(None, [], [])
         return self._load(
-            lambda: chain([empty], takewhile(lambda _: not self.cut_validation_short(), assignments))
+            lambda: chain(
+                [empty], takewhile(lambda _: not self.cut_validation_short(), assignments)
+            )
         )
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
         """A share may not fit: the module moves it one micro-batch at a time."""
         return batch
 

@@ -90,7 +90,9 @@ class Finder:
             module.clear_gradients()
             try:
                 with torch.random.fork_rng([module.device] if module.device.type == "cuda" else []):
-                    peak = peak_bytes(lambda: module.backpropagate(piece, recompute), module.device, at_most)
+                    peak = peak_bytes(
+                        lambda: module.backpropagate(piece, recompute), module.device, at_most
+                    )
             except RuntimeError as error:
                 if not (advice := give_up_cudnn(error)):
                     raise
@@ -129,7 +131,10 @@ class Finder:
         def fits(rows: int) -> bool:
             nonlocal safe
             if rows * self._row_cost > safe:
-                safe = max(safe, rows * self._row_cost * room / self.peak(rows, self.worst, recompute, room))
+                safe = max(
+                    safe,
+                    rows * self._row_cost * room / self.peak(rows, self.worst, recompute, room),
+                )
             return rows * self._row_cost <= safe
 
         if not fits(1):
@@ -166,16 +171,25 @@ class Finder:
         remedies, needs = [], "more than is free"
         if math.isfinite(peak):
             needed_mb = math.ceil((self.resident_bytes + peak / fill) / MB / 10) * 10
-            remedies, needs = [f"memory.limit={needed_mb}MB, if that much is free"], f"{needed_mb}MB"
+            remedies, needs = (
+                [f"memory.limit={needed_mb}MB, if that much is free"],
+                f"{needed_mb}MB",
+            )
         seconds = self.longest.duration
         while budget_bytes > self.resident_bytes and (seconds := math.floor(seconds * 0.6)):
-            shape = self._shortened(math.ceil(self.worst.num_frames * seconds / self.longest.duration))
+            shape = self._shortened(
+                math.ceil(self.worst.num_frames * seconds / self.longest.duration)
+            )
             if self.resident_bytes + self.peak(1, shape, recompute=True) / fill <= budget_bytes:
                 lost = sum(u.duration > seconds for u in self.corpus.train)
-                remedies.append(f"data.max_utterance_seconds={seconds}, which leaves out {lost} utterances")
+                remedies.append(
+                    f"data.max_utterance_seconds={seconds}, which leaves out {lost} utterances"
+                )
                 break
         remedies.append("--config small, a smaller model")
-        others = "model.reduction_factor or trainer.precision" if config.is_tts else "trainer.precision"
+        others = (
+            "model.reduction_factor or trainer.precision" if config.is_tts else "trainer.precision"
+        )
         return (
             f"the longest utterance, {self.longest.id} ({self.longest.duration:.1f} s), needs "
             f"{needs} even alone and with its activations recomputed, and the limit is "

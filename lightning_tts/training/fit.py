@@ -40,9 +40,14 @@ def connect(config: Config, placement: Placement, device: torch.device) -> None:
     if STORE_VARIABLE in os.environ:
         timeout = timedelta(days=7)
     elif "MASTER_ADDR" not in os.environ:
-        nodes, job = os.environ.get("SLURM_NODELIST", "127.0.0.1"), os.environ.get("SLURM_JOB_ID", 0)
+        nodes, job = (
+            os.environ.get("SLURM_NODELIST", "127.0.0.1"),
+            os.environ.get("SLURM_JOB_ID", 0),
+        )
         os.environ["MASTER_ADDR"] = SLURMEnvironment.resolve_root_node_address(nodes)
-        os.environ.setdefault("MASTER_PORT", str(15_000 + int(job) % 10_000))  # Jobs may share a node.
+        os.environ.setdefault(
+            "MASTER_PORT", str(15_000 + int(job) % 10_000)
+        )  # Jobs may share a node.
     join_group(placement, device, timeout)
 
 
@@ -65,7 +70,11 @@ def fit(run: RunFolder, placement: Placement, device: torch.device, pulse: Pulse
     module = make_module(config, data.symbols, device)
     module.events, module.step, pulse.step = run.events, step, step
     saver = Saver(run, module, pulse)
-    callbacks = [Heartbeat(module, pulse), *[Reporter(run, module, data.corpus, pulse)] * is_first, saver]
+    callbacks = [
+        Heartbeat(module, pulse),
+        *[Reporter(run, module, data.corpus, pulse)] * is_first,
+        saver,
+    ]
     if os.environ.get(FAULTS_VARIABLE):
         callbacks.append(FaultInjector(module, run.path, placement.rank))
 
@@ -109,7 +118,9 @@ def fit(run: RunFolder, placement: Placement, device: torch.device, pulse: Pulse
             print(f"trainer.max_time is up {message}", flush=True)
 
 
-def _hardware(placement: Placement, device: torch.device, precision: str, saver: Saver) -> dict[str, Any]:
+def _hardware(
+    placement: Placement, device: torch.device, precision: str, saver: Saver
+) -> dict[str, Any]:
     # The ranks exist already. Told so, Lightning starts none, and leaves SLURM's signals alone.
     plugins: list[Any] = [saver.io, TorchElasticEnvironment()]
     settings: dict[str, Any] = {"accelerator": device.type, "plugins": plugins}
@@ -122,7 +133,10 @@ def _hardware(placement: Placement, device: torch.device, precision: str, saver:
     strategy = DDPStrategy(
         parallel_devices=[device] * placement.local_size, gradient_as_bucket_view=True
     )
-    return settings | {"strategy": strategy, "num_nodes": placement.world_size // placement.local_size}
+    return settings | {
+        "strategy": strategy,
+        "num_nodes": placement.world_size // placement.local_size,
+    }
 
 
 def _resume_step(run: RunFolder) -> int:

@@ -21,7 +21,9 @@ _TIMED_SECONDS = 3.0  # go on timing further updates until this has passed
 _UPDATES_EXAMINED = 500
 
 
-def forecast(config: Config, device: torch.device, num_ranks: int, card: str | None) -> dict[str, Any]:
+def forecast(
+    config: Config, device: torch.device, num_ranks: int, card: str | None
+) -> dict[str, Any]:
     configure_process(config, num_ranks)
     data = SpeechDataModule(config)
     budget = claim_memory(config.memory.limit, device, sharers=num_ranks)
@@ -45,7 +47,11 @@ def forecast(config: Config, device: torch.device, num_ranks: int, card: str | N
         own = deal(update.seconds.tolist(), num_ranks)[0]
         members = [train[index] for index in update.indices[own]]
         frames = (update.seconds[own] * config.features.frames_per_second).astype(int).tolist()
-        cuts.append(limits.cut([Shape(u.id, n, len(u.text) + 1) for u, n in zip(members, frames, strict=True)]))
+        cuts.append(
+            limits.cut(
+                [Shape(u.id, n, len(u.text) + 1) for u, n in zip(members, frames, strict=True)]
+            )
+        )
         assignments.append(Assignment(None, members, update.speeds[own].tolist()))
 
     peak = 0.0
@@ -61,8 +67,15 @@ def forecast(config: Config, device: torch.device, num_ranks: int, card: str | N
         began = time.perf_counter()
         examples = loader[assignment].examples
         began = time.perf_counter() if device.type == "cuda" else began  # There, workers load.
-        float(sum(governor.run(examples, module.backpropagate, module.clear_gradients), torch.zeros(1, device=device)).sum())
-        timings.append((time.perf_counter() - began, sum(u.duration for u in assignment.utterances)))
+        float(
+            sum(
+                governor.run(examples, module.backpropagate, module.clear_gradients),
+                torch.zeros(1, device=device),
+            ).sum()
+        )
+        timings.append(
+            (time.perf_counter() - began, sum(u.duration for u in assignment.utterances))
+        )
         if sum(seconds for seconds, _ in timings) > _TIMED_SECONDS * (1 if len(timings) > 1 else 3):
             break
     spent, heard = map(sum, zip(*(timings[1:] or timings), strict=True))
@@ -87,7 +100,9 @@ def format_forecast(result: dict[str, Any]) -> list[str]:
         "is weights, gradients and optimizer state.",
         f"On a card that is {card}, with {result['cuda_context_bytes'] // MB}MB for the CUDA context.",
         f"Micro-batches per update on each device: {result['mean_micro_batches']:.1f} on average, "
-        f"{result['micro_batches']} at most" + ", with activations recomputed" * result["recomputes"] + ".",
+        f"{result['micro_batches']} at most"
+        + ", with activations recomputed" * result["recomputes"]
+        + ".",
         f"An epoch is {result['updates_per_epoch']:,} updates, and takes about "
         f"{format_seconds(result['epoch_seconds'])} on {result['devices']} x {result['device']} here "
         f"({result['audio_seconds_per_second']:.0f} s of audio/s).",

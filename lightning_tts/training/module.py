@@ -101,7 +101,9 @@ class SpeechModule(pl.LightningModule):
         self.governor.note_update()
 
         sums = sum(pieces, torch.zeros(len(self.loss_names), device=self.device))
-        by_rank = self._gather(torch.cat([sums / divisor, sums.new_tensor([len(pieces), len(share.examples)])]))
+        by_rank = self._gather(
+            torch.cat([sums / divisor, sums.new_tensor([len(pieces), len(share.examples)])])
+        )
         self._update, self._has_audio = update, bool(by_rank[:, -1].any())
         self.last_update = {
             "step": update.step, "epoch": update.epoch, "split": "train",
@@ -113,7 +115,9 @@ class SpeechModule(pl.LightningModule):
             return torch.zeros((), device=self.device, requires_grad=True)
         return 0 * torch.stack([weight.sum() for weight in self._weights()]).sum()
 
-    def backpropagate(self, piece: list[Example], recompute: bool, scale: Tensor | float = 1.0) -> Tensor:
+    def backpropagate(
+        self, piece: list[Example], recompute: bool, scale: Tensor | float = 1.0
+    ) -> Tensor:
         """Add one micro-batch's gradient. Returns the sum of each loss."""
         kind, dtype = self.device.type, self.autocast_type
         # Uncached, or half-precision copies of all the weights would outlive the micro-batch.

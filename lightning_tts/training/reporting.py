@@ -19,7 +19,12 @@ from lightning_tts.runs.folder import RunFolder
 from lightning_tts.training.module import SpeechModule
 
 _LOG_LINE_SECONDS = 15  # between progress lines when the output is not a terminal
-_SHOWN = {"loss": "loss {:.3f}", "cer": "CER {:.1f}%", "wer": "WER {:.1f}%", "alignment": "alignment {:.2f}"}
+_SHOWN = {
+    "loss": "loss {:.3f}",
+    "cer": "CER {:.1f}%",
+    "wer": "WER {:.1f}%",
+    "alignment": "alignment {:.2f}",
+}
 
 
 class SturdyTensorBoard(TensorBoardLogger):
@@ -48,7 +53,9 @@ class SturdyTensorBoard(TensorBoardLogger):
 class Reporter(pl.Callback):
     """For the first rank only."""
 
-    def __init__(self, run: RunFolder, module: SpeechModule, corpus: PreparedCorpus, pulse: Pulse) -> None:
+    def __init__(
+        self, run: RunFolder, module: SpeechModule, corpus: PreparedCorpus, pulse: Pulse
+    ) -> None:
         self.run, self.module, self.corpus, self.pulse = run, module, corpus, pulse
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -66,18 +73,26 @@ class Reporter(pl.Callback):
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         now, update = time.monotonic(), self.module.last_update
-        times = {"step_time": now - self._step_began, "loader_time": self._step_began - self._idle_since}
+        times = {
+            "step_time": now - self._step_began,
+            "loader_time": self._step_began - self._idle_since,
+        }
         self.run.metrics.append(update | {name: round(x, 4) for name, x in times.items()})
         self._audio_seconds += update["audio_seconds"]
         self._bar.update()
         step, elapsed = update["step"], max(now - self._began, 1e-9)
-        if now - self._printed_at >= (0.5 if self._is_terminal else _LOG_LINE_SECONDS) or step == trainer.max_steps:
+        if (
+            now - self._printed_at >= (0.5 if self._is_terminal else _LOG_LINE_SECONDS)
+            or step == trainer.max_steps
+        ):
             self._printed_at = now
             status = (
                 f"loss {update['loss']:.3f}, {self._audio_seconds / elapsed:.0f} s of audio/s, "
                 f"memory {format_bytes(bytes_in_use(self.module.device))}"
             )
-            left = tqdm.format_interval(elapsed / (step - self._first_step) * (trainer.max_steps - step))
+            left = tqdm.format_interval(
+                elapsed / (step - self._first_step) * (trainer.max_steps - step)
+            )
             if self._is_terminal:
                 self._bar.set_postfix_str(status)
             else:
@@ -93,7 +108,9 @@ class Reporter(pl.Callback):
             figures = pool(module.last_validation)
             position = {"step": module.step, "epoch": module.last_update["epoch"], "split": "dev"}
             self.run.metrics.append(position | figures)
-            shown = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
+            shown = ", ".join(
+                form.format(figures[name]) for name, form in _SHOWN.items() if name in figures
+            )
             tqdm.write(f"step {module.step}: validation {shown}")
             sys.stdout.flush()
         assert isinstance(trainer.logger, TensorBoardLogger)

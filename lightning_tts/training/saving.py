@@ -22,7 +22,9 @@ class AtomicCheckpointIO(CheckpointIO):
     def __init__(self) -> None:
         self.failure: OSError | None = None
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
         try:
             write_checkpoint(checkpoint, Path(path))
         except OSError as error:  # Raising would leave the other ranks at Lightning's barrier.
@@ -66,7 +68,9 @@ class Saver(pl.Callback):
         # Asked to stop, Lightning validates first; so the last step is always validated.
         trainer.should_stop |= self.is_stopping or is_late or step >= trainer.max_steps
         is_due |= settings.every_n_steps is not None and step % settings.every_n_steps == 0
-        will_validate = trainer.should_stop or step % self.config.trainer.validate_every_n_steps == 0
+        will_validate = (
+            trainer.should_stop or step % self.config.trainer.validate_every_n_steps == 0
+        )
         if is_due and not will_validate:
             self._save(trainer)
 

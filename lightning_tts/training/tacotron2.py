@@ -35,10 +35,14 @@ class Tacotron2Module(SpeechModule):
         features, texts = self.config.features, texts[:_NUM_SAMPLES]
         write_text(folder / "sentences.txt", "".join(f"{text}\n" for text in texts))
         with seeded(self.device, self.config.seed):
-            for number, (_, speech) in enumerate(speak(self.as_saved_model(), self.governor, texts), 1):
+            for number, (_, speech) in enumerate(
+                speak(self.as_saved_model(), self.governor, texts), 1
+            ):
                 name, wave = f"step-{self.step:08d}-{number}", LogMel(features).invert(speech.mel)
                 write_wav(folder / f"{name}.wav", wave.numpy(), features.sample_rate_hz)
                 picture = folder / f"{name}-alignment.png"
-                figure = plot_speech(speech, features.frames_per_second, f"Step {self.step}", picture)
+                figure = plot_speech(
+                    speech, features.frames_per_second, f"Step {self.step}", picture
+                )
                 tensorboard.add_figure(f"alignment/{number}", figure, self.step)
                 tensorboard.add_audio(f"speech/{number}", wave, self.step, features.sample_rate_hz)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from support import tone
 
 from lightning_tts.audio.features import LogMel, resample, trim_silence
 from lightning_tts.config.schema import FeatureConfig
-from support import tone
 
 
 def hifi_gan_mel(wave):
@@ -16,7 +16,9 @@ def hifi_gan_mel(wave):
     mels = np.linspace(0, 15 + np.log(8) / step, 82)
     edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(step * (mels - 15)))
     bins = np.fft.rfftfreq(1024, 1 / 22_050)
-    bank = [np.interp(bins, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(80)]
+    bank = [
+        np.interp(bins, edges[i : i + 3], [0, 2 / (edges[i + 2] - edges[i]), 0]) for i in range(80)
+    ]
     return np.log(np.maximum(magnitude @ np.array(bank).T, 1e-5))
 
 

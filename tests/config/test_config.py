@@ -2,18 +2,20 @@ import subprocess
 import sys
 
 import pytest
+from support import ROOT, invoke
 
 from lightning_tts import UserError
 from lightning_tts.config import load_config
 from lightning_tts.config.loading import config_to_yaml, read_config, uses_sample
 from lightning_tts.config.units import parse_memory, parse_seconds
-from support import ROOT, invoke
 
 
 def test_overrides_beat_files_which_beat_presets_which_beat_the_recipe(tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text("model:\n  prenet_dim: 7\n  attention_dim: 9\n", encoding="utf-8-sig")
-    config = load_config("ljspeech", ["small", str(file)], ["model.attention_dim=11", "data.root=x"])
+    config = load_config(
+        "ljspeech", ["small", str(file)], ["model.attention_dim=11", "data.root=x"]
+    )
     model = config.model
     assert (model.decoder_dim, model.prenet_dim, model.attention_dim) == (256, 7, 11)
     assert config.data.trim_silence_db == 40
@@ -53,8 +55,14 @@ def test_a_wrong_setting_is_refused_with_its_remedy(override, message):
 
 @pytest.mark.parametrize("name", ["007", "no", "1e3", "a${b}", r"C:\${x}", "a,b [1]", "音声"])
 def test_text_stays_text_on_the_command_line_and_through_the_stored_config(name, tmp_path):
-    config = load_config("an4", [], [f"run.dir={name}", "text.language=no", "trainer.max_time=1:30:00"])
-    assert (config.run.dir, config.text.language, config.trainer.max_time) == (name, "no", "1:30:00")
+    config = load_config(
+        "an4", [], [f"run.dir={name}", "text.language=no", "trainer.max_time=1:30:00"]
+    )
+    assert (config.run.dir, config.text.language, config.trainer.max_time) == (
+        name,
+        "no",
+        "1:30:00",
+    )
     (tmp_path / "config.yaml").write_text(config_to_yaml(config), encoding="utf-8")
     assert read_config(tmp_path / "config.yaml") == config
 
@@ -75,8 +83,16 @@ def test_the_sample_stands_in_only_when_no_corpus_is_given_or_found(tmp_path, mo
 
 
 def test_units():
-    assert [parse_memory(text, 1000) for text in ("2GB", "1.5 mb", "0.8")] == [2**31, 3 * 2**19, 800]
-    assert [parse_seconds(text) for text in ("01:00:00:05", "00:02:00", "90m")] == [86_405, 120, 5400]
+    assert [parse_memory(text, 1000) for text in ("2GB", "1.5 mb", "0.8")] == [
+        2**31,
+        3 * 2**19,
+        800,
+    ]
+    assert [parse_seconds(text) for text in ("01:00:00:05", "00:02:00", "90m")] == [
+        86_405,
+        120,
+        5400,
+    ]
 
 
 def test_help_does_not_wait_for_torch():

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lhotse.recipes.csj import CSJSDBParser, _read_one_sdb
+from support import invoke, prepared, problems, texts, write_audio
 
 from lightning_tts.corpora.csj_tags import TagError, parse_units
 from lightning_tts.corpora.csj_units import Unit, merge_units, resolve_tags
-from support import invoke, prepared, problems, texts, write_audio
 
 
 def write_talk(root, talk, units, *, encoding="cp932", dvd=False, channels=1, audio=None):
@@ -18,7 +18,11 @@ def write_talk(root, talk, units, *, encoding="cp932", dvd=False, channels=1, au
         side, words = ("R", words[2:]) if words.startswith("R:") else ("L", words)
         for word in words.split("/"):
             unit = f"{number:04d} {start:09.3f}-{end:09.3f} {side}:-001-001"
-            rows.append("\t".join(["1", "2", talk, unit, "", word, "", "", "", "x", "ア", "名詞", *[""] * 5]))
+            rows.append(
+                "\t".join(
+                    ["1", "2", talk, unit, "", word, "", "", "", "x", "ア", "名詞", *[""] * 5]
+                )
+            )
     sdb = root / (f"dvd3/{talk}" if dvd else "MORPH/SDB/core") / f"{talk}.sdb"
     sdb.parent.mkdir(parents=True, exist_ok=True)
     sdb.write_bytes(("\r\n" if dvd else "\n").join([*rows, ""]).encode(encoding))
@@ -75,13 +79,17 @@ def test_merging_rules(rule, expected):
 
 @pytest.mark.parametrize(("rule", "expected"), [("kaldi", ["え"]), ("icefall", ["あ", "う", "え"])])
 def test_masked_speech_is_dropped_as_each_recipe_does(tmp_path, rule, expected):
-    write_talk(tmp_path, "A01M9001", [(0, 1, "あ"), (1.2, 2, "(R ××)"), (2.2, 3, "う"), (5, 6, "え")])
+    write_talk(
+        tmp_path, "A01M9001", [(0, 1, "あ"), (1.2, 2, "(R ××)"), (2.2, 3, "う"), (5, 6, "え")]
+    )
     corpus = read(tmp_path, f"data.csj.merging={rule}")
     assert list(texts(corpus).values()) == expected
     assert corpus.refusal is None and len(problems(corpus, "masked speech")) == 1
 
 
-@pytest.mark.parametrize("broken", ["(F え", "え)", "(Z え)", "え<H", "え;お", "(F " * 17 + "え" + ")" * 17])
+@pytest.mark.parametrize(
+    "broken", ["(F え", "え)", "(Z え)", "え<H", "え;お", "(F " * 17 + "え" + ")" * 17]
+)
 def test_a_broken_tag_costs_only_its_own_unit(tmp_path, broken):
     write_talk(tmp_path, "A01M9001", apart("あ", broken, "(F い)", "(A ビー", "シー;ＢＣ)", "う"))
     corpus = read(tmp_path)
@@ -116,13 +124,38 @@ def test_splits(tmp_path, talks):
     corpus = read(tmp_path, f"data.csj.talks={talks}", "data.dev_fraction=0.05")
     splits = {(u.speaker, u.split) for u in corpus.utterances}
     assert len(splits) == 8 and len(corpus.dev) == 2  # whole talks
-    assert {t for t, s in splits if s in ("train", "dev")} == set(ordinary[: 3 + (talks == "icefall")])
-    assert {("A01M0097", "eval1"), ("A01F0001", "eval2"), ("S00F0019", "eval3"), ("S05M0613", "unused")} < splits
+    assert {t for t, s in splits if s in ("train", "dev")} == set(
+        ordinary[: 3 + (talks == "icefall")]
+    )
+    assert {
+        ("A01M0097", "eval1"),
+        ("A01F0001", "eval2"),
+        ("S00F0019", "eval3"),
+        ("S05M0613", "unused"),
+    } < splits
     output = invoke("check", "csj", f"data.root={tmp_path}", "--headers-only").output
     assert "1 of 10 talks (published: 1,272 utterances), partial" in output
 
 
-PIECES = ["(F ", "(A ", "(M ", "(R ", "(? ", "(K ", "(", ")", ")", ")", ";", ",", "<H>", "<", "あ", "×", " "]
+PIECES = [
+    "(F ",
+    "(A ",
+    "(M ",
+    "(R ",
+    "(? ",
+    "(K ",
+    "(",
+    ")",
+    ")",
+    ")",
+    ";",
+    ",",
+    "<H>",
+    "<",
+    "あ",
+    "×",
+    " ",
+]
 UNIT_TEXTS = st.lists(st.lists(st.sampled_from(PIECES), max_size=6).map("".join), max_size=8)
 
 

@@ -5,10 +5,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from support import invoke
 
 from lightning_tts.corpora.download import download_corpus
 from lightning_tts.errors import RunError
-from support import invoke
 
 CONTENT = random.Random(0).randbytes(300_000)
 
@@ -61,7 +61,9 @@ def test_a_broken_download_is_continued_by_the_next_command(server, tmp_path, kn
     assert not list(tmp_path.glob("*.download"))
 
 
-@pytest.mark.parametrize("member", [("../out",), ("a\\..\\..\\out",), ("C:out",), ("link", tarfile.SYMTYPE)])
+@pytest.mark.parametrize(
+    "member", [("../out",), ("a\\..\\..\\out",), ("C:out",), ("link", tarfile.SYMTYPE)]
+)
 def test_an_archive_cannot_write_outside_its_folder(server, tmp_path, member):
     server.archive = archive_of(*member)
     with pytest.raises(RunError, match="not unpacked"):
@@ -76,7 +78,9 @@ def test_a_damaged_archive_is_deleted_so_that_the_next_try_starts_clean(server, 
     assert not list(tmp_path.glob("root*"))
 
 
-def test_the_flag_fetches_into_the_default_place_and_never_falls_back(server, tmp_path, monkeypatch):
+def test_the_flag_fetches_into_the_default_place_and_never_falls_back(
+    server, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     result = invoke("train", "an4", "--download", f"recipe.download_url={server.url}")
     assert (tmp_path / "data/an4/a.bin").exists() and "not a corpus" in result.output

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from support import invoke, prepared, problems, texts, tone, write_audio
 
 from lightning_tts.data.cuts import load_wave
-from support import invoke, prepared, problems, texts, tone, write_audio
 
 
 def kaldi_folder(root, segments, text=None, source="talk.wav"):
@@ -31,14 +31,18 @@ def long_talk(path, seconds, tones, rate_hz=8000):
 
 def power_near(wave, pitch_hz):
     power = torch.fft.rfft(wave).abs().square()
-    return (power[(torch.fft.rfftfreq(len(wave), 1 / 16_000) - pitch_hz).abs() < 60].sum() / power.sum()).item()
+    return (
+        power[(torch.fft.rfftfreq(len(wave), 1 / 16_000) - pitch_hz).abs() < 60].sum() / power.sum()
+    ).item()
 
 
 @pytest.mark.parametrize("seconds", [600, 5245])
 def test_case_10_only_the_segment_is_read(tmp_path, seconds):
     long_talk(tmp_path / "talk.wav", seconds, {(seconds - 9, seconds - 7): 500})
     tracemalloc.start()
-    (utterance,) = prepared(kaldi_folder(tmp_path, {"a": f"{seconds - 9} {seconds - 7}"}), recipe="csj").train
+    (utterance,) = prepared(
+        kaldi_folder(tmp_path, {"a": f"{seconds - 9} {seconds - 7}"}), recipe="csj"
+    ).train
     wave = load_wave(utterance, 16_000, 0.9)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -49,7 +53,12 @@ def test_case_10_only_the_segment_is_read(tmp_path, seconds):
 @pytest.mark.parametrize("speed", [0.9, 1.0, 1.1, 1.037])
 def test_case_11_nothing_of_a_neighbour_comes_along(tmp_path, speed):
     long_talk(tmp_path / "talk.wav", 640, {(604.926, 615.368): 500, (615.368, 621.203): 2000})
-    segments = {"first": "604.926 615.368", "second": "615.368 621.203", "x": "625 630", "y": "628 633"}
+    segments = {
+        "first": "604.926 615.368",
+        "second": "615.368 621.203",
+        "x": "625 630",
+        "y": "628 633",
+    }
     corpus = prepared(kaldi_folder(tmp_path, segments), recipe="csj")
     assert texts(corpus) == {name: name for name in segments}
     assert [problem.cause for problem in problems(corpus, "overlap")] == ["y: overlaps x by 2.00 s"]
@@ -88,7 +97,9 @@ def test_case_9_one_long_unit_is_left_out_and_named(tmp_path):
 
 def test_a_text_that_ctc_cannot_align_at_the_fastest_speed_is_skipped(tmp_path):
     write_audio(tmp_path / "talk.wav", tone(2))
-    root = kaldi_folder(tmp_path, {"a": "0 1", "b": "1 2"}, {"a": "abcdefghijklmnopqrstuvwx", "b": "b"})
+    root = kaldi_folder(
+        tmp_path, {"a": "0 1", "b": "1 2"}, {"a": "abcdefghijklmnopqrstuvwx", "b": "b"}
+    )
     assert list(texts(prepared(root, recipe="an4"))) == ["b"]
     assert list(texts(prepared(root, "augment.speeds=[1.0]", recipe="an4"))) == ["a", "b"]
 
@@ -142,7 +153,9 @@ def test_exported_cuts_load_in_lhotse_and_come_back_unchanged(tmp_path, tones):
     assert invoke("check", "an4", f"data.root={tones}", "--export", tmp_path).exit_code == 0
     cuts = lhotse.CutSet.from_file(tmp_path / "cuts_train.jsonl.gz")
     lhotse.validate(cuts.to_eager(), read_data=True)
-    before, after = (prepared(root, "data.dev_fraction=0.05", recipe="an4") for root in (tones, tmp_path))
+    before, after = (
+        prepared(root, "data.dev_fraction=0.05", recipe="an4") for root in (tones, tmp_path)
+    )
     assert [u[:-1] for u in after.utterances] == [u[:-1] for u in before.utterances]
 
 

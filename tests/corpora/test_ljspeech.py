@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import invoke, prepared, problems, texts, tone, tone_corpus, write_audio
 
 from lightning_tts.config import load_config
 from lightning_tts.config.schema import DataConfig
@@ -14,7 +15,6 @@ from lightning_tts.corpora.corpus import CorpusError
 from lightning_tts.corpora.layouts import read_corpus
 from lightning_tts.data.shares import Assignment, ShareLoader
 from lightning_tts.text.symbols import Symbols
-from support import invoke, prepared, problems, texts, tone, tone_corpus, write_audio
 
 CLEAN = {"a": "one, two", "b": "three", "c": "four"}
 
@@ -72,20 +72,31 @@ def test_case_14_a_quote_that_is_never_closed_swallows_nothing(voice):
 )
 def test_a_speaker_column_is_not_guessed(voice, metadata, column):
     root = voice(metadata)
-    assert "metadata.csv:1" in prepared(root).refusal and "data.text_column" in prepared(root).refusal
+    assert (
+        "metadata.csv:1" in prepared(root).refusal and "data.text_column" in prepared(root).refusal
+    )
     assert texts(prepared(root, f"data.text_column={column}")) == CLEAN
 
 
 def test_case_15_the_locale_has_no_say_and_a_code_page_is_not_guessed(voice):
     row = "a|One\nb|Für”\n"
-    command = [sys.executable, "-m", "lightning_tts", "check", "ljspeech", f"data.root={voice(row)}"]
+    command = [
+        sys.executable,
+        "-m",
+        "lightning_tts",
+        "check",
+        "ljspeech",
+        f"data.root={voice(row)}",
+    ]
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
     result = subprocess.run([*command, "--json"], env=env, capture_output=True, check=True)
     assert json.loads(result.stdout)["utterances"][1]["text"] == 'für"'
 
     result = invoke("check", "ljspeech", f"data.root={voice(row, 'cp1252')}", "--json")
     (problem,) = json.loads(result.stdout)["problems"]
-    assert (result.exit_code, problem["line"]) == (2, 2) and "data.encoding=cp1252" in problem["cause"]
+    assert (result.exit_code, problem["line"]) == (2, 2) and "data.encoding=cp1252" in problem[
+        "cause"
+    ]
     assert texts(prepared(voice(row, "cp1252"), "data.encoding=cp1252"))["b"] == 'für"'
 
 
@@ -128,7 +139,11 @@ def test_case_18_bad_clips_are_skipped_and_named(tmp_path, tones, role):
     (root / "wavs/clip3.wav").write_bytes((root / "wavs/clip3.wav").read_bytes()[:9000])
     (root / "wavs/clip4.wav").write_bytes(b"not audio")
     corpus = prepared(tones, f"{role}={root}")
-    skipped = sorted((p.place.line, p.cause.removeprefix("dev/")[:5]) for p in corpus.problems if p.action == "skipped")
+    skipped = sorted(
+        (p.place.line, p.cause.removeprefix("dev/")[:5])
+        for p in corpus.problems
+        if p.action == "skipped"
+    )
     assert skipped == [(line + 1, f"clip{line}") for line in range(5)]
     assert len(corpus.train if role == "data.root" else corpus.dev) == 4
     advice = corpus.refusal.rpartition(" ")[2].rstrip(".")
@@ -145,8 +160,15 @@ def test_doubtful_clips_are_kept_with_a_warning(tmp_path):
     result = invoke("check", "ljspeech", f"data.root={root}", "--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, len(report["utterances"])) == (0, 12)
-    kept = {p["line"]: p["kind"] for p in report["problems"] if p["action"] == "kept" and p["line"] < 5}
-    assert kept == {1: "clipping", 2: "silence", 3: "text too short for its audio", 4: "text too long for its audio"}
+    kept = {
+        p["line"]: p["kind"] for p in report["problems"] if p["action"] == "kept" and p["line"] < 5
+    }
+    assert kept == {
+        1: "clipping",
+        2: "silence",
+        3: "text too short for its audio",
+        4: "text too long for its audio",
+    }
 
 
 def test_whole_recordings_are_recognised(voice):
@@ -173,7 +195,9 @@ def scratch(tmp_path_factory):
 PIECES = ["clip0", "clip1", "id", "text", "wavs/", "..", "é", "x" * 300, *'|||\n\n\r\t,;" \\/#\0:']
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=25), st.sampled_from(["utf-8", "cp1252", "utf-16"]))
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=25), st.sampled_from(["utf-8", "cp1252", "utf-16"])
+)
 def test_any_metadata_is_parsed_or_has_its_line_named(scratch, pieces, encoding):
     text = "".join(pieces)
     (scratch / "metadata.csv").write_bytes(text.encode(encoding))

@@ -42,7 +42,11 @@ def test_shares_hold_everything_once_and_differ_by_one_utterance_at_most(costs, 
 
 def test_seeds_and_epochs_all_differ():
     seconds = np.linspace(1, 10, 500)
-    firsts = {tuple(planner(seconds, 50, seed).epoch(epoch)[0].indices) for seed in range(4) for epoch in range(4)}
+    firsts = {
+        tuple(planner(seconds, 50, seed).epoch(epoch)[0].indices)
+        for seed in range(4)
+        for epoch in range(4)
+    }
     assert len(firsts) == 16
     speeds = np.concatenate([update.speeds for update in planner(seconds, 50).epoch(0)])
     assert np.unique(speeds, return_counts=True)[1] / 500 == pytest.approx([1 / 3] * 3, abs=0.06)
@@ -58,5 +62,7 @@ def test_padding_on_ljspeech_lengths_is_at_most_5_percent():
 def test_four_ranks_get_shares_within_10_percent_on_csj_lengths():
     seconds = np.random.default_rng(0).gamma(2, 2.7, 50_000).clip(0.2, 18)
     for update in planner(seconds, 1200).epoch(0):
-        costs = [len(share) * update.seconds[share].max() for share in deal(update.seconds.tolist(), 4)]
+        costs = [
+            len(share) * update.seconds[share].max() for share in deal(update.seconds.tolist(), 4)
+        ]
         assert max(costs) <= 1.1 * np.mean(costs)

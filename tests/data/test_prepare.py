@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from support import prepared, problems, texts, tiny_config, tone, tone_corpus, write_audio
 
 from lightning_tts.data import prepare as prepare_module
 from lightning_tts.data.shares import ShareLoader, training_assignments
 from lightning_tts.text.symbols import Symbols
-from support import prepared, problems, texts, tiny_config, tone, tone_corpus, write_audio
 
 
 def test_the_cache_is_used_until_a_file_changes_and_lies_outside_the_corpus(tmp_path, monkeypatch):
@@ -38,7 +38,9 @@ def test_augmentation_follows_the_utterance_and_the_epoch_not_the_rank(tones, nu
     loader = ShareLoader(config, Symbols(corpus.symbols))
 
     def mels(ranks, step):
-        own = (next(training_assignments(corpus.train, config, r, ranks, step)) for r in range(ranks))
+        own = (
+            next(training_assignments(corpus.train, config, r, ranks, step)) for r in range(ranks)
+        )
         return {example.id: example.mel for share in own for example in loader[share].examples}
 
     alone, shared, later = mels(1, 0), mels(num_ranks, 0), mels(1, 1)

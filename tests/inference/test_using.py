@@ -8,12 +8,22 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from support import (
+    invoke,
+    prepared,
+    problems,
+    texts,
+    tone,
+    tone_corpus,
+    with_calm_asr,
+    with_calm_tts,
+    write_audio,
+)
 
 from lightning_tts.inference import Recognizer, Voice
 from lightning_tts.inference.recognizer import _windows
 from lightning_tts.models.conformer import ConformerCTC
 from lightning_tts.models.tacotron2 import Tacotron2
-from support import invoke, prepared, problems, texts, tone, tone_corpus, with_calm_asr, with_calm_tts, write_audio
 
 
 @with_calm_tts
@@ -21,7 +31,11 @@ def test_synthesize_writes_audio_and_names_what_it_cannot_say(calm_tts, tmp_path
     result = invoke("synthesize", calm_tts.folder / "model", "abz", "-o", tmp_path / "new/out.wav")
     assert result.exit_code == 0 and "'z'" in result.stderr
     assert soundfile.info(tmp_path / "new/out.wav").samplerate == 22_050
-    for arguments in (["synthesize", calm_tts.folder, "zz"], ["transcribe", calm_tts.folder, "a.wav"], ["evaluate", tmp_path]):
+    for arguments in (
+        ["synthesize", calm_tts.folder, "zz"],
+        ["transcribe", calm_tts.folder, "a.wav"],
+        ["evaluate", tmp_path],
+    ):
         assert invoke(*arguments).exit_code == 2
 
 
@@ -69,7 +83,9 @@ def test_evaluate_equals_jiwer_on_the_transcripts_on_any_devices(calm_asr, tones
     cer = 100 * jiwer.cer(list(said.values()), [heard[path] for path in said])
     fail_once(monkeypatch, ConformerCTC, "forward")
     for devices in (1, 2)[: torch.cuda.device_count() or 2]:
-        result = invoke("evaluate", calm_asr.folder, "--data", tones, "--json", "--devices", devices)
+        result = invoke(
+            "evaluate", calm_asr.folder, "--data", tones, "--json", "--devices", devices
+        )
         scores = json.loads(result.stdout)
         assert (scores["utterances"], scores["cer"]) == (25, pytest.approx(cer))
 
@@ -77,7 +93,9 @@ def test_evaluate_equals_jiwer_on_the_transcripts_on_any_devices(calm_asr, tones
 @with_calm_asr
 def test_each_choice_of_checkpoint(calm_asr):
     def loss(which):
-        return json.loads(invoke("evaluate", calm_asr.folder, "--json", "--checkpoint", which).stdout)["loss"]
+        return json.loads(
+            invoke("evaluate", calm_asr.folder, "--json", "--checkpoint", which).stdout
+        )["loss"]
 
     best = min(calm_asr.validations, key=lambda line: (line["cer"], line["loss"]))
     assert loss("best") == pytest.approx(best["loss"], rel=1e-4)
@@ -106,7 +124,10 @@ def test_a_bad_file_among_many_is_named_and_the_rest_go_on(calm_asr, tones, tmp_
 def test_words_get_times_and_subtitles(calm_asr, tones, monkeypatch):
     monkeypatch.setattr(Recognizer, "_best_path", lambda *_: [0, 1, 1, 0, 1, 2] + [0] * 44 + [3])
     result = invoke("transcribe", calm_asr.folder, tones / "wavs/clip0.wav", "--format=srt")
-    assert result.stdout.split() == "1 00:00:00,040 --> 00:00:00,240 aab 2 00:00:02,000 --> 00:00:02,040 c".split()
+    assert (
+        result.stdout.split()
+        == "1 00:00:00,040 --> 00:00:00,240 aab 2 00:00:02,000 --> 00:00:02,040 c".split()
+    )
 
 
 def test_a_long_recording_is_cut_in_its_pauses_with_nothing_lost(tmp_path):

@@ -26,8 +26,12 @@ def plain_decoder(decoder, previous, memory, mask, masks):
             x = layer(x).relu() * keep[t]
         h1, c1 = lstm(decoder.attention_lstm, x, torch.cat([h1, context], 1), c1, masks[2][t])
         total = total + weights
-        location = F.conv1d(torch.stack([weights, total], 1), decoder.location_conv.weight, padding="same")
-        energies = decoder.query(h1)[:, None] + decoder.key(memory) + decoder.location_dense(location.mT)
+        location = F.conv1d(
+            torch.stack([weights, total], 1), decoder.location_conv.weight, padding="same"
+        )
+        energies = (
+            decoder.query(h1)[:, None] + decoder.key(memory) + decoder.location_dense(location.mT)
+        )
         weights = decoder.score(energies.tanh())[..., 0].masked_fill(~mask, -torch.inf).softmax(1)
         context = (weights[..., None] * memory).sum(1)
         h2, c2 = lstm(decoder.decoder_lstm, torch.cat([h1, context], 1), h2, c2, masks[3][t])
@@ -37,7 +41,17 @@ def plain_decoder(decoder, previous, memory, mask, masks):
     return frames.reshape(len(memory), -1, MELS), stop, attention
 
 
-def compare(monkeypatch, *, r=1, dropout=False, recompute=False, dtype=torch.float64, autocast=None, width=6, device="cpu"):
+def compare(
+    monkeypatch,
+    *,
+    r=1,
+    dropout=False,
+    recompute=False,
+    dtype=torch.float64,
+    autocast=None,
+    width=6,
+    device="cpu",
+):
     """The largest relative difference over the outputs and every gradient."""
     torch.manual_seed(0)
     config = Tacotron2Config(
@@ -61,7 +75,9 @@ def compare(monkeypatch, *, r=1, dropout=False, recompute=False, dtype=torch.flo
 
     def with_gradients(outputs):
         torch.manual_seed(1)
-        sum((x.to(dtype) * torch.randn(x.shape, dtype=dtype, device=device)).sum() for x in outputs).backward()
+        sum(
+            (x.to(dtype) * torch.randn(x.shape, dtype=dtype, device=device)).sum() for x in outputs
+        ).backward()
         results = [*outputs, memory.grad, *(weight.grad for weight in decoder.parameters())]
         memory.grad = None
         decoder.zero_grad()
@@ -90,8 +106,15 @@ def test_a_width_that_takes_the_panel_products(monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("recompute", [False, True])
 @pytest.mark.parametrize(("autocast", "tolerance"), [(torch.bfloat16, 0.08), (torch.float16, 0.01)])
-def test_autocast_stays_close_to_the_plain_loop(monkeypatch, autocast, tolerance, recompute, device):
-    options = {"dtype": torch.float32, "autocast": autocast, "recompute": recompute, "device": device}
+def test_autocast_stays_close_to_the_plain_loop(
+    monkeypatch, autocast, tolerance, recompute, device
+):
+    options = {
+        "dtype": torch.float32,
+        "autocast": autocast,
+        "recompute": recompute,
+        "device": device,
+    }
     assert 1e-6 < compare(monkeypatch, dropout=True, **options) < tolerance
 
 

@@ -19,7 +19,9 @@ def tiny_tacotron(r=3, **more):
 
 
 def tiny_conformer(use_dropout=False):
-    config = ConformerConfig(use_dropout, dim=16, layers=2, feedforward_dim=8, subsampling_channels=3)
+    config = ConformerConfig(
+        use_dropout, dim=16, layers=2, feedforward_dim=8, subsampling_channels=3
+    )
     return ConformerCTC(config, 10, 6)
 
 
@@ -36,7 +38,9 @@ def random_batch():
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize("make", [tiny_tacotron, lambda: tiny_tacotron(1, norm="frozen_batch"), tiny_conformer])
+@pytest.mark.parametrize(
+    "make", [tiny_tacotron, lambda: tiny_tacotron(1, norm="frozen_batch"), tiny_conformer]
+)
 def test_an_utterance_learns_the_same_in_any_batch(make, recompute, monkeypatch):
     monkeypatch.setattr(tacotron2, "_SLICE_POSITIONS", 14)
     monkeypatch.setattr(conformer, "_SLICE_STEPS", 30)
@@ -48,7 +52,9 @@ def test_an_utterance_learns_the_same_in_any_batch(make, recompute, monkeypatch)
     gradients = [weight.grad for weight in weights]
     model.zero_grad()
     for row, (mel, frames, tokens, count) in enumerate(zip(*batch, strict=True)):
-        alone = loss_of(model, Batch(mel[None, :frames], frames[None], tokens[None, :count], count[None]))
+        alone = loss_of(
+            model, Batch(mel[None, :frames], frames[None], tokens[None, :count], count[None])
+        )
         alone.backward()
         torch.testing.assert_close(alone[0], together[row], rtol=1e-6, atol=1e-9)
     torch.testing.assert_close([weight.grad for weight in weights], gradients, rtol=1e-5, atol=1e-7)
@@ -81,7 +87,9 @@ def weights_from_torchaudio(peer):
     # The postnet's last layer has no norm of its own here, so theirs is folded into it.
     conv, norm = peer.postnet.convolutions[4]
     folded = torch.nn.utils.fuse_conv_bn_eval(conv, norm).state_dict()
-    ours = {name: x for name, x in ours.items() if not (name.startswith("postnet") and ".4." in name)}
+    ours = {
+        name: x for name, x in ours.items() if not (name.startswith("postnet") and ".4." in name)
+    }
     ours |= {f"postnet.residual.{name}": x for name, x in folded.items()}
 
     decoder, attention = peer.decoder, peer.decoder.attention_layer
@@ -119,7 +127,9 @@ def test_the_full_tacotron2_equals_torchaudios_with_the_same_weights(monkeypatch
     model.load_state_dict(weights_from_torchaudio(peer))
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1) == 28.2
 
-    batch = Batch(torch.randn(1, 60, 80), torch.tensor([60]), torch.randint(148, (1, 40)), torch.tensor([40]))
+    batch = Batch(
+        torch.randn(1, 60, 80), torch.tensor([60]), torch.randint(148, (1, 40)), torch.tensor([40])
+    )
     with torch.no_grad():
         ours = model(batch)
         theirs = peer(batch.tokens, batch.num_tokens, batch.mels.mT, batch.num_frames)
@@ -144,7 +154,9 @@ def test_texts_are_generated_the_same_together_and_alone():
 def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():
     model = tiny_tacotron(r=1).eval()
     model.encoder.embedding.weight.data.zero_()
-    batch = Batch(torch.randn(1, 20, 10), torch.tensor([20]), torch.randint(1, 6, (1, 20)), torch.tensor([20]))
+    batch = Batch(
+        torch.randn(1, 20, 10), torch.tensor([20]), torch.randint(1, 6, (1, 20)), torch.tensor([20])
+    )
     diagonal = model(batch)._replace(attention=torch.eye(20)[None])
     assert alignment_score(model, diagonal, batch).item() == pytest.approx(0, abs=1e-4)
     perfect = diagonal._replace(mels=batch.mels + 0.01)
@@ -157,5 +169,7 @@ def test_a_text_fits_exactly_when_ctc_can_align_it(text, num_frames):
         states, steps = tiny_conformer()(torch.zeros(1, num_frames, 10), torch.tensor([num_frames]))
     assert states.shape[1] == steps.item()
     tokens = torch.tensor([[ord(c) - 96 for c in text]])
-    loss = F.ctc_loss(states.log_softmax(2).transpose(0, 1), tokens, steps, torch.tensor([len(text)]))
+    loss = F.ctc_loss(
+        states.log_softmax(2).transpose(0, 1), tokens, steps, torch.tensor([len(text)])
+    )
     assert fits_ctc(text, num_frames) == loss.isfinite().item()

@@ -31,7 +31,9 @@ def test_other_languages():
     assert normalize("Well, it's 'ok'.", "en", keep_punctuation=False) == "well it's ok"
 
 
-@given(st.text("0123456789$£.,:-%'stndh ٣１", max_size=30), st.sampled_from(["en", "es", "de", "ru"]))
+@given(
+    st.text("0123456789$£.,:-%'stndh ٣１", max_size=30), st.sampled_from(["en", "es", "de", "ru"])
+)
 def test_no_digit_is_left_and_nothing_crashes(text, language):
     assert not any(c.isdecimal() for c in normalize(text, language, keep_punctuation=True))
 

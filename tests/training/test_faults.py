@@ -6,8 +6,6 @@ import sys
 
 import psutil
 import pytest
-
-from lightning_tts.runs.folder import RunFolder
 from support import (
     Run,
     assert_same_learning,
@@ -20,9 +18,15 @@ from support import (
     with_calm_tts,
 )
 
+from lightning_tts.runs.folder import RunFolder
+
 posix_only = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits")
-ENDLESS = "trainer.max_steps=99999", "trainer.validate_every_n_steps=99999", "checkpoint.every_n_steps=null"
+ENDLESS = (
+    "trainer.max_steps=99999",
+    "trainer.validate_every_n_steps=99999",
+    "checkpoint.every_n_steps=null",
+)
 
 
 def rank_of(run, rank):
@@ -40,7 +44,9 @@ def is_gone(process):
 @with_calm_asr
 def test_a_killed_rank_and_case_8_a_dead_context(calm_asr, tones, tmp_path):
     faults = "kill@3:1,launch-failure@6:0"
-    run = train("an4", tones, tmp_path / "run", "supervisor.max_restarts=1", devices=2, faults=faults)
+    run = train(
+        "an4", tones, tmp_path / "run", "supervisor.max_restarts=1", devices=2, faults=faults
+    )
     assert_same_learning(run, calm_asr)
     assert [event["rank"] for event in run.events("restart")] == [1, 0]
     assert [event["step"] for event in run.events("resume")] == [2, 4]
@@ -52,7 +58,9 @@ def test_a_killed_rank_and_case_8_a_dead_context(calm_asr, tones, tmp_path):
 @pytest.mark.parametrize("how", ["hang", pytest.param("freeze", marks=posix_only)])
 def test_a_stalled_rank_is_named_shown_and_replaced(calm_tts, tones, tmp_path, how):
     faults = "hang@6:1" if how == "hang" else ""
-    run = Run("ljspeech", tones, tmp_path / "run", "supervisor.stall_seconds=8", devices=2, faults=faults)
+    run = Run(
+        "ljspeech", tones, tmp_path / "run", "supervisor.stall_seconds=8", devices=2, faults=faults
+    )
     if how == "freeze":
         rank_of(run.reach(3), 1).suspend()
     assert_same_learning(run.wait(), calm_tts)
@@ -61,7 +69,14 @@ def test_a_stalled_rank_is_named_shown_and_replaced(calm_tts, tones, tmp_path, h
 
 
 def test_it_gives_up_without_progress_and_never_restarts_on_a_mistake(tones, tmp_path):
-    run = train("an4", tones, tmp_path / "run", "supervisor.max_restarts=1", faults="kill@1:0,kill@1:0", status=1)
+    run = train(
+        "an4",
+        tones,
+        tmp_path / "run",
+        "supervisor.max_restarts=1",
+        faults="kill@1:0,kill@1:0",
+        status=1,
+    )
     assert len(run.events("restart")) == 1 and "giving up" in run.output
     run = train("an4", tones, tmp_path / "other", "memory.limit=10KB", status=2)
     assert not run.events("restart") and "These would fit" in run.output
@@ -71,7 +86,9 @@ def test_it_gives_up_without_progress_and_never_restarts_on_a_mistake(tones, tmp
 def test_a_signal_saves_the_folder_is_not_shared_and_no_orphan_is_left(tones, tmp_path):
     folder, settings = tmp_path / "run", (*ENDLESS, "data.num_workers=1")
     run = Run("an4", tones, folder, *settings, devices=2).reach(3)
-    second = invoke("train", "an4", "--config=small", *tiny_overrides("an4", tones, f"run.dir={folder}"))
+    second = invoke(
+        "train", "an4", "--config=small", *tiny_overrides("an4", tones, f"run.dir={folder}")
+    )
     assert second.exit_code == 2 and "another run is using" in second.output
     # To every process, as SLURM sends it at a job's time limit.
     for process in [run.process, *psutil.Process(run.process.pid).children(recursive=True)]:
@@ -87,11 +104,17 @@ def test_a_signal_saves_the_folder_is_not_shared_and_no_orphan_is_left(tones, tm
 
 
 def test_case_5_a_resumed_run_sees_the_utterances_of_an_unbroken_one(tones, tmp_path):
-    settings = "data.max_duration=3.6", "model.use_dropout=true", "trainer.validate_every_n_steps=10"
+    settings = (
+        "data.max_duration=3.6",
+        "model.use_dropout=true",
+        "trainer.validate_every_n_steps=10",
+    )
     unbroken = train("an4", tones, tmp_path / "unbroken", *settings, "trainer.max_steps=24")
     assert unbroken.updates[-1]["epoch"] >= 2
     train("an4", tones, tmp_path / "run", *settings, "data.num_workers=2", "trainer.max_steps=3")
-    run = train("an4", tones, tmp_path / "run", *settings, "data.num_workers=2", "trainer.max_steps=24")
+    run = train(
+        "an4", tones, tmp_path / "run", *settings, "data.num_workers=2", "trainer.max_steps=24"
+    )
     assert_same_learning(run, unbroken)
     assert [line["step"] for line in run.validations] == [3, 10, 20, 24]
 
@@ -113,13 +136,17 @@ def test_a_real_allocator_failure_changes_nothing(tones, tmp_path):
 
 @with_calm_asr
 @linux_only
-def test_a_full_disk_harms_no_checkpoint_and_a_damaged_one_is_passed_over(calm_asr, tones, tmp_path):
+def test_a_full_disk_harms_no_checkpoint_and_a_damaged_one_is_passed_over(
+    calm_asr, tones, tmp_path
+):
     folder = tmp_path / "run"
     checkpoints = RunFolder(folder).checkpoints
     train("an4", tones, folder, "trainer.max_steps=4")
     older, newer = (checkpoints.path(step).read_bytes() for step in (2, 4))
     middle = len(newer) // 2
-    checkpoints.path(4).write_bytes(newer[:middle] + bytes(b ^ 1 for b in newer[middle : middle + 999]) + newer[middle + 999 :])
+    checkpoints.path(4).write_bytes(
+        newer[:middle] + bytes(b ^ 1 for b in newer[middle : middle + 999]) + newer[middle + 999 :]
+    )
 
     run = Run("an4", tones, folder)
     rank = wait_for(lambda: psutil.Process(run.process.pid).children())[0]

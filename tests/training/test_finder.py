@@ -4,6 +4,7 @@ import json
 import pytest
 import pytorch_lightning as pl
 import torch
+from support import invoke, tiny_config
 
 from lightning_tts.config import load_config
 from lightning_tts.config.units import MB, parse_memory
@@ -13,7 +14,6 @@ from lightning_tts.training import SpeechDataModule
 from lightning_tts.training import finder as finder_module
 from lightning_tts.training.finder import Finder, run_lightning_finder
 from lightning_tts.training.setup import make_module
-from support import invoke, tiny_config
 
 CPU = torch.device("cpu")
 
@@ -37,7 +37,9 @@ def parts(config, device=CPU):
 
 
 def fit(module, data, **options):
-    trainer = pl.Trainer(accelerator="cpu", max_steps=4, barebones=True, limit_val_batches=0, **options)
+    trainer = pl.Trainer(
+        accelerator="cpu", max_steps=4, barebones=True, limit_val_batches=0, **options
+    )
     trainer.fit(module, datamodule=data)
     return module.state_dict()
 
@@ -73,7 +75,9 @@ def test_lightning_tries_the_predicted_size_first_and_bisects_only_if_it_fails(s
     assert tried == expected
 
 
-@pytest.mark.parametrize(("recipe", "limit"), [("ljspeech", "50MB"), ("an4", "40MB"), ("an4", "27MB")])
+@pytest.mark.parametrize(
+    ("recipe", "limit"), [("ljspeech", "50MB"), ("an4", "40MB"), ("an4", "27MB")]
+)
 def test_a_micro_batch_at_the_limit_keeps_it_and_uses_most_of_it(tones, recipe, limit):
     config = load_config(recipe, ["small"], [f"data.root={tones}", "data.max_duration=99"])
     module, _, finder = parts(config)
@@ -91,7 +95,9 @@ def test_a_micro_batch_at_the_limit_keeps_it_and_uses_most_of_it(tones, recipe, 
 
 def test_when_one_utterance_cannot_fit_the_advice_does(tones):
     _, data, finder = parts(load_config("an4", ["small"], [f"data.root={tones}"]))
-    with pytest.raises(UserError, match=max(data.corpus.utterances, key=lambda u: u.duration).id) as caught:
+    with pytest.raises(
+        UserError, match=max(data.corpus.utterances, key=lambda u: u.duration).id
+    ) as caught:
         finder.find(finder.resident_bytes + MB // 2)
     advice = str(caught.value).partition("memory.limit=")[2].partition(",")[0]
     assert finder.find(parse_memory(advice, 0)).recomputed > 0
@@ -101,7 +107,9 @@ def test_plan_counts_a_cards_context(tones):
     arguments = "plan", "an4", "--config=small", f"data.root={tones}", "--json", "--card"
     fits, too_small = invoke(*arguments, "460MB"), invoke(*arguments, "430MB")
     report = json.loads(fits.stdout)
-    assert report["resident_bytes"] < report["peak_bytes"] <= 36 * MB and report["micro_batches"] > 1
+    assert (
+        report["resident_bytes"] < report["peak_bytes"] <= 36 * MB and report["micro_batches"] > 1
+    )
     assert (too_small.exit_code, json.loads(too_small.stdout)["fits"]) == (2, False)
 
 

@@ -9,6 +9,7 @@ import torch
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins.precision import MixedPrecision
+from support import tiny_config, tone_corpus
 
 from lightning_tts.data.examples import collate
 from lightning_tts.data.shares import ShareLoader, training_assignments
@@ -18,7 +19,6 @@ from lightning_tts.memory.governor import Governor, Limits
 from lightning_tts.runs.logs import EventLog
 from lightning_tts.training import CTCModule, SpeechDataModule, Tacotron2Module
 from lightning_tts.training.module import learning_rate
-from support import tiny_config, tone_corpus
 
 
 def parts(recipe, root, *overrides):
@@ -29,7 +29,12 @@ def parts(recipe, root, *overrides):
 
 def fit(module, data, steps=4, accelerator="cpu", **options):
     trainer = pl.Trainer(
-        accelerator=accelerator, devices=1, max_steps=steps, barebones=True, limit_val_batches=0, **options
+        accelerator=accelerator,
+        devices=1,
+        max_steps=steps,
+        barebones=True,
+        limit_val_batches=0,
+        **options,
     )
     trainer.fit(module, datamodule=data)
     return module
@@ -42,7 +47,9 @@ def test_updates_in_recomputed_pieces_equal_a_plain_torch_loop(tones, recipe):
     module.governor = Governor(Limits(0, 250))
     fit(module, data)
 
-    optimizer = torch.optim.AdamW(plain.parameters(), betas=(0.9, 0.98), weight_decay=config.optim.weight_decay)
+    optimizer = torch.optim.AdamW(
+        plain.parameters(), betas=(0.9, 0.98), weight_decay=config.optim.weight_decay
+    )
     for assignment in islice(training_assignments(data.corpus.train, config, 0, 1, 0), 4):
         batch = collate(ShareLoader(config, data.symbols)[assignment].examples, "cpu")
         losses = plain.losses(batch, recompute=False)["loss"]
@@ -62,7 +69,9 @@ def test_updates_in_recomputed_pieces_equal_a_plain_torch_loop(tones, recipe):
 @pytest.mark.parametrize("recipe", ["ljspeech", "an4"])
 def test_half_precision_follows_fp32(tones, recipe, precision, device):
     scaler = torch.amp.GradScaler(device, init_scale=64) if precision == "16-mixed" else None
-    half = fit(*parts(recipe, tones), 2, device, plugins=[MixedPrecision(precision, device, scaler)])
+    half = fit(
+        *parts(recipe, tones), 2, device, plugins=[MixedPrecision(precision, device, scaler)]
+    )
     full = fit(*parts(recipe, tones), 2)
     for name in ("loss", "grad_norm"):
         assert half.last_update[name] != full.last_update[name]
@@ -71,7 +80,10 @@ def test_half_precision_follows_fp32(tones, recipe, precision, device):
 
 def test_an_fp16_overflow_is_routine(tones, tmp_path):
     module, data = parts("an4", tones, "trainer.max_skipped_in_a_row=1")
-    module.events, scaler = EventLog(tmp_path / "events"), torch.amp.GradScaler("cpu", init_scale=2.0**40)
+    module.events, scaler = (
+        EventLog(tmp_path / "events"),
+        torch.amp.GradScaler("cpu", init_scale=2.0**40),
+    )
     fit(module, data, 3, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
     assert scaler.get_scale() == 2.0**37 and not module.events.read()
 
@@ -114,4 +126,6 @@ def test_a_users_own_trainer_callbacks_and_logger(tones, tmp_path):
     assert best.best_model_score > 0
     assert "train/loss" in next(tmp_path.rglob("metrics.csv")).read_text(encoding="utf-8")
     module.export(tmp_path / "model")
-    assert set(Recognizer.load(tmp_path / "model").transcribe(tones / "wavs/clip0.wav").text) <= set("abcde")
+    assert set(
+        Recognizer.load(tmp_path / "model").transcribe(tones / "wavs/clip0.wav").text
+    ) <= set("abcde")

@@ -8,9 +8,6 @@ from contextlib import closing
 import psutil
 import pytest
 import torch
-
-from lightning_tts.files import digest
-from lightning_tts.launch import devices
 from support import (
     STEPS,
     Run,
@@ -22,16 +19,31 @@ from support import (
     with_calm_tts,
 )
 
+from lightning_tts.files import digest
+from lightning_tts.launch import devices
+
 
 @with_calm_tts
 def test_a_calm_run_leaves_the_documented_folder_and_prints_no_warning(calm_tts):
     assert "warning" not in calm_tts.output.lower() and "site-packages" not in calm_tts.output
     assert "lightning-tts synthesize" in calm_tts.output
-    for pattern in ("config.yaml", "checkpoints/*.ckpt", "samples/*.png", "samples/*.wav", "tensorboard/events*"):
+    for pattern in (
+        "config.yaml",
+        "checkpoints/*.ckpt",
+        "samples/*.png",
+        "samples/*.wav",
+        "tensorboard/events*",
+    ):
         assert list(calm_tts.folder.glob(pattern)), pattern
     assert [line["step"] for line in calm_tts.validations] == [4, STEPS]
     assert 0 <= calm_tts.validations[0]["alignment"] < 0.5
-    assert calm_tts.updates[0].keys() >= {"epoch", "audio_seconds", "step_time", "loader_time", "guide_loss"}
+    assert calm_tts.updates[0].keys() >= {
+        "epoch",
+        "audio_seconds",
+        "step_time",
+        "loader_time",
+        "guide_loss",
+    }
     assert {line["micro_batches"] for line in calm_tts.updates} == {1}
 
 
@@ -48,7 +60,9 @@ def test_tacotron2_on_three_devices_with_case_4_a_limit_for_each(calm_tts, tones
 def test_ctc_on_three_devices_listens_on_no_outside_interface(calm_asr, tones, tmp_path):
     run = Run("an4", tones, tmp_path / "run", devices=3).reach(1)
     ranks = psutil.Process(run.process.pid).children()
-    listening = {c.laddr.ip for rank in ranks for c in rank.net_connections() if c.status == "LISTEN"}
+    listening = {
+        c.laddr.ip for rank in ranks for c in rank.net_connections() if c.status == "LISTEN"
+    }
     assert_same_learning(run.wait(), calm_asr)
     assert os.name == "nt" or listening <= {"127.0.0.1", "::1"}
 
@@ -58,7 +72,11 @@ def test_case_1_one_rank_runs_out_of_memory_in_forward_and_in_backward(calm_asr,
     faults = "oom-forward@3:1,oom-backward@3:1,oom-validation@4:0,bad-param@1:0"
     run = train("an4", tones, tmp_path / "run", devices=2, faults=faults)
     assert_same_learning(run, calm_asr)
-    assert [(event["rank"], event["step"]) for event in run.events("oom")] == [(1, 3), (1, 3), (0, 4)]
+    assert [(event["rank"], event["step"]) for event in run.events("oom")] == [
+        (1, 3),
+        (1, 3),
+        (0, 4),
+    ]
     assert "step 3, rank 1: out of memory" in run.output and "redoing it in" in run.output
     assert "without cuDNN" in run.output and not run.events("restart")
     assert run.validations[0] == pytest.approx(calm_asr.validations[0], rel=1e-3)
@@ -104,9 +122,15 @@ def test_more_devices_than_gpus_is_refused(monkeypatch):
 
 @pytest.mark.parametrize(
     ("cuda", "available", "capability", "cause"),
-    [(None, False, 8.6, "without CUDA"), ("13.0", False, 8.6, "driver"), ("13.0", True, 6.1, "cu118")],
+    [
+        (None, False, 8.6, "without CUDA"),
+        ("13.0", False, 8.6, "driver"),
+        ("13.0", True, 6.1, "cu118"),
+    ],
 )
-def test_a_card_that_torch_cannot_use_is_named_with_the_remedy(monkeypatch, capsys, cuda, available, capability, cause):
+def test_a_card_that_torch_cannot_use_is_named_with_the_remedy(
+    monkeypatch, capsys, cuda, available, capability, cause
+):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(devices, "nvidia_cards", lambda: [("GeForce", capability)])
     monkeypatch.setattr(torch.version, "cuda", cuda)

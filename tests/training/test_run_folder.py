@@ -2,12 +2,12 @@ import shutil
 
 import pytest
 import torch
+from support import tiny_config, tone, write_audio
 
 from lightning_tts.data.prepare import prepare
 from lightning_tts.errors import UserError
 from lightning_tts.runs.checkpoints import read_checkpoint, write_checkpoint
 from lightning_tts.runs.folder import RunFolder
-from support import tiny_config, tone, write_audio
 
 
 def begin(run, root, *overrides):
@@ -24,7 +24,14 @@ def run(tmp_path, tones):
 
 
 @pytest.mark.parametrize(
-    "change", ["seed=1", "data.max_duration=6", "model.layers=2", "optim.learning_rate=0.5", "data.dev_fraction=0.3"]
+    "change",
+    [
+        "seed=1",
+        "data.max_duration=6",
+        "model.layers=2",
+        "optim.learning_rate=0.5",
+        "data.dev_fraction=0.3",
+    ],
 )
 def test_a_setting_that_would_change_the_run_is_named_and_refused(run, tones, change):
     before = run.config_file.read_bytes()
@@ -67,7 +74,10 @@ class Planted:
 
 
 def test_a_checkpoint_is_never_unpickled_freely_and_a_newer_format_is_refused(tmp_path, capsys):
-    for content, message in [(Planted(), "not a lightning-tts"), ({"format_version": 2}, "upgrade")]:
+    for content, message in [
+        (Planted(), "not a lightning-tts"),
+        ({"format_version": 2}, "upgrade"),
+    ]:
         torch.save({"lightning_tts": content}, tmp_path / "a.ckpt")
         with pytest.raises(UserError, match=message):
             read_checkpoint(tmp_path / "a.ckpt")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support import ROOT, tiny_overrides, wait_for, with_calm_asr
 
 from lightning_tts.runs.folder import RunFolder
-from support import ROOT, tiny_overrides, wait_for, with_calm_asr
 
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
@@ -33,8 +33,14 @@ def test_a_job_that_hits_its_time_limit_is_continued_by_the_next(calm_asr, tones
 
     def submit(tasks, *more):
         env = {"SLURM_NTASKS": str(tasks), "SLURM_NNODES": "1", "SLURM_JOB_ID": str(os.getpid())}
-        env |= {"SLURM_NODELIST": "127.0.0.1", "SLURM_JOB_NAME": "tts", "CUDA_VISIBLE_DEVICES": "-1"}
-        env["PATH"] = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+        env |= {
+            "SLURM_NODELIST": "127.0.0.1",
+            "SLURM_JOB_NAME": "tts",
+            "CUDA_VISIBLE_DEVICES": "-1",
+        }
+        env["PATH"] = os.pathsep.join(
+            [str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]]
+        )
         settings = tiny_overrides("an4", tones, f"run.dir={run.path}", *more)
         command = ["bash", ROOT / "recipes/slurm.sbatch", "an4", "--config=small", "--config=exact"]
         return subprocess.Popen([*command, *settings], env=os.environ | env)
@@ -49,4 +55,6 @@ def test_a_job_that_hits_its_time_limit_is_continued_by_the_next(calm_asr, tones
     assert submit(1, f"trainer.max_steps={stopped_at + 8}").wait(timeout=200) == 0
     updates = [line for line in run.metrics.read() if line["split"] == "train"]
     assert [line["step"] for line in updates] == list(range(1, stopped_at + 9))
-    assert [u["loss"] for u in updates[:8]] == pytest.approx([u["loss"] for u in calm_asr.updates], rel=1e-3)
+    assert [u["loss"] for u in updates[:8]] == pytest.approx(
+        [u["loss"] for u in calm_asr.updates], rel=1e-3
+    )
