@@ -75,9 +75,9 @@ def least(args: argparse.Namespace) -> Iterator[Row]:
         finder.find(1)
     except UserError as error:  # It names the least limit.
         limit_mb = int(re.findall(r"memory.limit=(\d+)MB", str(error))[0])
-    rows = int(finder.find(limit_mb * MB).recomputed / finder.costs.cost([finder.worst]))
+    piece, recompute = finder.find(limit_mb * MB).cut([finder.example(finder.worst)] * 21)[0]
     module.clear_gradients()
-    used = peak_mb(lambda: module.backpropagate([finder.example(finder.worst)] * rows, True)) * 1e6
+    used = peak_mb(lambda: module.backpropagate(piece, recompute)) * 1e6
     result = f"metered at {(finder.resident_bytes + used) / MB:.0f}MB"
     yield "Least `memory.limit` for the full Tacotron2 on 10 s clips", "", f"{limit_mb}MB", result
 
@@ -172,7 +172,7 @@ def conformer(args: argparse.Namespace) -> Iterator[Row]:
 
 @torch.no_grad()
 def synthesis(args: argparse.Namespace) -> Iterator[Row]:
-    """Every sentence runs for 300 frames on both sides, so leaving the batch early earns nothing."""
+    """Every sentence runs for 300 frames on both sides, so an early stop earns nothing."""
     model = ours("ljspeech").eval()
     model.decoder.stop.bias.fill_(-99)
     rival = peer("ljspeech", decoder_max_step=300, decoder_early_stopping=False).eval()

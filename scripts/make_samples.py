@@ -14,6 +14,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ def distinct(make: Callable[[], str], count: int) -> list[str]:
 def english_sentence(draw: random.Random) -> str:
     words = [draw.choice(ENGLISH[slot]) for slot in draw.choice(ENGLISH_PATTERNS)]
     if draw.random() < 0.3:  # Without some free order, the model learns to predict, not to read.
-        words = draw.sample(sorted(sum(ENGLISH.values(), [])), draw.randint(2, 7))
+        words = draw.sample(sorted(chain(*ENGLISH.values())), draw.randint(2, 7))
     return " ".join(words).capitalize() + "."
 
 

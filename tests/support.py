@@ -140,7 +140,7 @@ class Run:
 
     @property
     def validations(self):
-        return [line for line in self.lines("metrics") if line["split"] == "dev"]
+        return [line for line in self.lines("metrics") if line.pop("split") == "dev"]
 
     def events(self, kind):
         return [line for line in self.lines("events") if line["event"] == kind]

@@ -90,7 +90,7 @@ def plan(
     if not result["fits"]:
         raise UserError(result["cause"])
     if not as_json:
-        print(*format_forecast(result), sep="\n")
+        print(format_forecast(result))
 
 
 @click.command(cls=Command)

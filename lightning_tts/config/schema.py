@@ -93,7 +93,7 @@ class FeatureConfig:
 
 @dataclass
 class AugmentConfig:
-    speeds: list[float] = setting(
+    speeds: list[float] = setting(  # noqa: RUF009
         [1.0], "Each epoch plays an utterance at one of these speeds.", least=0.5, most=2
     )
     frequency_masks: int = setting(0, "SpecAugment masks across bands.", least=0)

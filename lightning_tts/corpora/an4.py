@@ -1,4 +1,4 @@
-"""CMU's AN4: spelled words and numbers. `etc/` lists the clips and texts, `wav/` holds the audio."""
+"""CMU's AN4: spelled words and numbers. `etc/` holds the texts and `wav/` the audio."""
 
 import re
 from pathlib import Path

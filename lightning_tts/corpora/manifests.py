@@ -109,7 +109,7 @@ class _Reader:
     ) -> None:
         wanted = supervision.get("channel", 0)
         wanted = wanted if isinstance(wanted, list) else [wanted]
-        source = next(s for s in [*recording["sources"], {}] if wanted[0] in s["channels"])
+        source = {channel: s for s in recording["sources"] for channel in s["channels"]}[wanted[0]]
         start = max(float(offset + supervision["start"]), 0.0)
         is_plain = all(step["name"] == "Resample" for step in recording.get("transforms") or [])
         if is_plain and (len(wanted) == 1 or wanted == source["channels"]):

@@ -37,11 +37,13 @@ def summary(corpus: PreparedCorpus, config: Config) -> list[str]:
         lines.append(f"  {csj.talks} training talks, {csj.merging} merging, {csj.text} text")
     for name in sorted(splits, key=lambda name: (name != TRAIN, name != DEV, name)):
         part = splits[name]
-        line = f"  {name:<7}{len(part):>8,} utterance{'s' * (len(part) > 1)}, {format_seconds(sum(u.duration for u in part))}"
+        length = format_seconds(sum(utterance.duration for utterance in part))
+        speakers = {utterance.speaker for utterance in part} - {""}
+        line = f"  {name:<7}{len(part):>8,} utterance{'s' * (len(part) > 1)}, {length}"
         if corpus.layout == "CSJ" and name in EVAL_TALKS:
             published = PUBLISHED_UTTERANCES[config.data.csj.merging][name]
-            line += f", {len({u.speaker for u in part})} of 10 talks (published: {published:,} utterances)"
-        elif speakers := {u.speaker for u in part if u.speaker}:
+            line += f", {len(speakers)} of 10 talks (published: {published:,} utterances)"
+        elif speakers:
             line += f", {len(speakers):,} speaker{'s' * (len(speakers) > 1)}"
         lines.append(line + ", partial" * (name in corpus.partial_sets))
     if config.data.trim_silence_db:
@@ -99,13 +101,25 @@ def as_json(corpus: PreparedCorpus) -> dict[str, Any]:
         "symbols": corpus.symbols,
         "utterances": [
             {
-                "id": u.id, "split": u.split, "audio": u.audio.path, "start": u.start,
-                "duration": u.duration, "channel": u.channel, "speaker": u.speaker, "text": u.text,
+                "id": u.id,
+                "split": u.split,
+                "audio": u.audio.path,
+                "start": u.start,
+                "duration": u.duration,
+                "channel": u.channel,
+                "speaker": u.speaker,
+                "text": u.text,
             }
             for u in corpus.utterances
         ],
         "problems": [
-            {"file": p.place.file, "line": p.place.line, "cause": p.cause, "action": p.action, "kind": p.kind}
+            {
+                "file": p.place.file,
+                "line": p.place.line,
+                "cause": p.cause,
+                "action": p.action,
+                "kind": p.kind,
+            }
             for p in corpus.problems
         ],
-    }  # fmt: skip
+    }

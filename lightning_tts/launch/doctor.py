@@ -37,9 +37,8 @@ def examine() -> bool:
     for device in map(torch.device, gpus or ["cpu"]):
         free, total = map(format_bytes, free_and_total_bytes(device))
         name = torch.cuda.get_device_name(device) if gpus else f"{torch.get_num_threads()} threads"
-        print(
-            f"{device} ({name}): {free} free of {total}; trains in {choose_precision('auto', device)}"
-        )
+        precision = choose_precision("auto", device)
+        print(f"{device} ({name}): {free} free of {total}; trains in {precision}")
         for title, trial in [("convolution", _convolution), ("LSTM", _lstm), ("CTC", _ctc)]:
             results.append(_attempt(title, partial(_compare_with_cpu, trial, device)))
     devices = gpus if len(gpus) > 1 else ["cpu", "cpu"]

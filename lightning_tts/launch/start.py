@@ -36,7 +36,7 @@ def sample_notice(config: Config) -> list[str]:
 def _how_to_get(config: Config) -> str:
     if config.recipe.download_url:
         return "add --download, or set data.root=PATH."
-    return "CSJ is licensed by NINJAL (https://clrd.ninjal.ac.jp/csj/en/); set data.root=PATH to your copy."
+    return "CSJ is licensed by NINJAL, and cannot be downloaded; set data.root=PATH to your copy."
 
 
 @contextmanager

@@ -17,6 +17,9 @@ from lightning_tts.memory.failures import (
 _FALL = 0.8  # of the cost that failed; each further failure in one update falls further
 _FIRST_PATIENCE, _MOST_PATIENCE = 50, 3200  # calm updates before a limit rises again
 _ROW_FRAMES = 16  # what a row costs whatever its length
+# A recomputed decoder keeps every row's state between runs that shorten as rows are added, so its
+# memory would grow with their square. More rows than this are no faster, either.
+_MOST_RECOMPUTED_ROWS = 32
 _WAITS_SECONDS = (0.0, 1.0, 3.0)  # for another program to let go, when nothing is left to cut
 
 
@@ -64,6 +67,7 @@ class Limits:
                 int(min(limit / self.cost(rest[:1]) + 1e-9, len(rest)))
                 for limit in (self.plain, self.recomputed)
             )
+            lean = min(lean, _MOST_RECOMPUTED_ROWS)
             recompute = plain == 0 or plain < min(lean, self.efficient_rows)
             num_pieces = math.ceil(len(rest) / max(lean if recompute else plain, 1))
             rows = math.ceil(len(rest) / num_pieces)

@@ -57,8 +57,10 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor, turns: Tensor) -> Tensor:
         query, key, value = self.project(self.norm(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
-        heads = (part.transpose(1, 2) for part in (rotate(query, turns), rotate(key, turns), value))
-        mixed = F.scaled_dot_product_attention(*heads, attn_mask=mask[:, None, None])  # type: ignore[misc]
+        query, key = rotate(query, turns).transpose(1, 2), rotate(key, turns).transpose(1, 2)
+        mixed = F.scaled_dot_product_attention(
+            query, key, value.transpose(1, 2), mask[:, None, None]
+        )
         return self.merge(mixed.transpose(1, 2).flatten(2))
 
 

@@ -25,7 +25,7 @@ from lightning_tts.text.symbols import Symbols
 _MOST_DEFAULT_WORKERS = 4
 
 
-def _unchanged(share: Share) -> Share:
+def _unchanged(share: Any) -> Any:
     return share
 
 
@@ -55,7 +55,8 @@ class SpeechDataModule(pl.LightningDataModule):
     """Dynamic duration batching. A batch is this rank's share of one planned update.
 
     The whole run is one Lightning epoch that starts at `global_step` and ends at `max_steps`, so
-    give the Trainer `max_steps`, an integer `val_check_interval` and `check_val_every_n_epoch=None`.
+    give the Trainer `max_steps`, an integer `val_check_interval`, and
+    `check_val_every_n_epoch=None`.
     """
 
     def __init__(self, config: Config, *, corpus: PreparedCorpus | None = None) -> None:

@@ -2,18 +2,12 @@
 
 import json
 import math
-import tempfile
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.tuner.tuning import Tuner
 
 from lightning_tts.config.loading import PACKAGE_DIR
 from lightning_tts.config.units import MB, format_bytes
@@ -27,6 +21,7 @@ from lightning_tts.memory.failures import give_up_cudnn, release_memory
 from lightning_tts.memory.governor import Limits
 from lightning_tts.memory.meter import peak_bytes
 from lightning_tts.training.module import SpeechModule
+from lightning_tts.training.tuner import run_lightning_finder
 
 # The part of the room for activations that is used. The rest is for fragmentation on a GPU, and
 # for what the CPU's meter cannot see.
@@ -122,20 +117,20 @@ class Finder:
         """The largest cost that fits in `room` bytes, or 0 if the worst utterance does not."""
         # Memory is a fixed part plus a part that grows with the cost, so scaling a measurement up
         # in proportion is always safe. On a CPU, that settles most runs from one short batch.
-        safe = 0.0
-        if self.module.device.type == "cpu" and not recompute:
+        safe, is_cpu = 0.0, self.module.device.type == "cpu"
+        if is_cpu and not recompute:
             short = [self._shortened(min(_SHORT_FRAMES, self.worst.num_frames))] * _SHORT_ROWS
             peak = self.peak(len(short), short[0], recompute, room) * _SHORT_BATCH_DOUBT
             safe = self.costs.cost(short) * room / peak
 
         def fits(rows: int) -> bool:
             nonlocal safe
-            if rows * self._row_cost > safe:
-                safe = max(
-                    safe,
-                    rows * self._row_cost * room / self.peak(rows, self.worst, recompute, room),
-                )
-            return rows * self._row_cost <= safe
+            cost = rows * self._row_cost
+            if is_cpu and cost <= safe:
+                return True
+            peak = self.peak(rows, self.worst, recompute, room)
+            safe = max(safe, cost * room / peak)
+            return peak <= room
 
         if not fits(1):
             return 0.0
@@ -171,10 +166,8 @@ class Finder:
         remedies, needs = [], "more than is free"
         if math.isfinite(peak):
             needed_mb = math.ceil((self.resident_bytes + peak / fill) / MB / 10) * 10
-            remedies, needs = (
-                [f"memory.limit={needed_mb}MB, if that much is free"],
-                f"{needed_mb}MB",
-            )
+            needs = f"{needed_mb}MB"
+            remedies.append(f"memory.limit={needs}, if that much is free")
         seconds = self.longest.duration
         while budget_bytes > self.resident_bytes and (seconds := math.floor(seconds * 0.6)):
             shape = self._shortened(
@@ -186,51 +179,14 @@ class Finder:
                     f"data.max_utterance_seconds={seconds}, which leaves out {lost} utterances"
                 )
                 break
-        remedies.append("--config small, a smaller model")
-        others = (
-            "model.reduction_factor or trainer.precision" if config.is_tts else "trainer.precision"
-        )
+        remedies.append("--config small, if the model is not that already")
+        if budget_bytes > self.resident_bytes:
+            reduction = "a higher model.reduction_factor, or " * config.is_tts
+            remedies.append(f"perhaps {reduction}trainer.precision=16 on a GPU")
         return (
             f"the longest utterance, {self.longest.id} ({self.longest.duration:.1f} s), needs "
             f"{needs} even alone and with its activations recomputed, and the limit is "
             f"{format_bytes(budget_bytes)}. Weights, gradients and optimizer state take "
-            f"{format_bytes(self.resident_bytes)} of it, which {others} cannot lower. "
+            f"{format_bytes(self.resident_bytes)} of it. "
             "These would fit:" + "".join(f"\n  {remedy}" for remedy in remedies)
         )
-
-
-class _Trials(pl.LightningModule):
-    """Stands in for the model, so that the search has no weights to save, move or restore."""
-
-    def __init__(self, fits: Callable[[int], bool]) -> None:
-        super().__init__()
-        self.fits, self.rows = fits, 1
-        self.unused = torch.nn.Parameter(torch.zeros(1))
-
-    def train_dataloader(self) -> Iterator[int]:
-        return repeat(0)  # A loader with a length would end the search at that length.
-
-    def training_step(self, batch: int) -> torch.Tensor:
-        if not self.fits(self.rows):
-            raise RuntimeError("CUDA out of memory.")  # the words that Lightning listens for
-        return self.unused.sum()
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD(self.parameters())
-
-
-def run_lightning_finder(fits: Callable[[int], bool], start: int) -> None:
-    """Try `start` rows, and bisect below it if that fails. `fits` keeps the result.
-
-    Lightning's own answer is not used: it may be a size that was never tried.
-    """
-    with tempfile.TemporaryDirectory() as scratch:
-        # The Tuner refuses DDP, so each rank searches on a Trainer of its own.
-        trainer = pl.Trainer(
-            accelerator="cpu", devices=1, plugins=[LightningEnvironment()], max_epochs=1,
-            default_root_dir=scratch, barebones=True,
-        )  # fmt: skip
-        Tuner(trainer).scale_batch_size(
-            _Trials(fits), mode="binsearch", batch_arg_name="rows", init_val=start,
-            max_val=start + 1, steps_per_trial=1, max_trials=3,
-        )  # fmt: skip

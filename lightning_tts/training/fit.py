@@ -88,8 +88,8 @@ def fit(run: RunFolder, placement: Placement, device: torch.device, pulse: Pulse
     if is_first:
         size = sum(weight.numel() for weight in module.parameters()) / 1e6
         print(
-            f"Training {size:.1f}M weights on {placement.world_size} x {device.type} in {precision}, "
-            f"within {format_bytes(budget)} each.", flush=True,
+            f"Training {size:.1f}M weights on {placement.world_size} x {device.type} in "
+            f"{precision}, within {format_bytes(budget)} each.", flush=True,
         )  # fmt: skip
 
     trainer = pl.Trainer(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lightning_tts.config.schema import Config
-from lightning_tts.config.units import MB, format_bytes, format_seconds, parse_memory
+from lightning_tts.config.units import format_bytes, format_seconds, parse_memory
 from lightning_tts.data.plan import deal
 from lightning_tts.data.shares import Assignment, ShareLoader, make_planner
 from lightning_tts.errors import UserError
@@ -92,18 +92,19 @@ def forecast(
     }
 
 
-def format_forecast(result: dict[str, Any]) -> list[str]:
-    peak, limit = format_bytes(result["peak_bytes"]), format_bytes(result["limit_bytes"])
-    card = format_bytes(result["peak_bytes"] + result["cuda_context_bytes"])
-    return [
-        f"It fits: the peak is {peak} of {limit}, of which {format_bytes(result['resident_bytes'])} "
-        "is weights, gradients and optimizer state.",
-        f"On a card that is {card}, with {result['cuda_context_bytes'] // MB}MB for the CUDA context.",
-        f"Micro-batches per update on each device: {result['mean_micro_batches']:.1f} on average, "
-        f"{result['micro_batches']} at most"
-        + ", with activations recomputed" * result["recomputes"]
-        + ".",
-        f"An epoch is {result['updates_per_epoch']:,} updates, and takes about "
-        f"{format_seconds(result['epoch_seconds'])} on {result['devices']} x {result['device']} here "
-        f"({result['audio_seconds_per_second']:.0f} s of audio/s).",
-    ]
+def format_forecast(result: dict[str, Any]) -> str:
+    sizes = {key: format_bytes(value) for key, value in result.items() if key.endswith("_bytes")}
+    return (
+        "It fits: the peak is {peak_bytes} of {limit_bytes}. Weights, gradients and optimizer "
+        "state take {resident_bytes}.\n"
+        "On a card that is {card}, with {cuda_context_bytes} allowed for the CUDA context.\n"
+        "Micro-batches per update on each device: {mean_micro_batches:.1f} on average, "
+        "{micro_batches} at most{how}.\n"
+        "An epoch is {updates_per_epoch:,} updates, and takes about {epoch} on {devices} x "
+        "{device} here ({audio_seconds_per_second:.0f} s of audio/s)."
+    ).format(
+        **result | sizes,
+        card=format_bytes(result["peak_bytes"] + result["cuda_context_bytes"]),
+        how=", with activations recomputed" * result["recomputes"],
+        epoch=format_seconds(result["epoch_seconds"]),
+    )

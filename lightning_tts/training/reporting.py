@@ -61,10 +61,13 @@ class Reporter(pl.Callback):
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._is_terminal = sys.stderr.isatty()
         self._bar = tqdm(
-            total=trainer.max_steps, initial=trainer.global_step, smoothing=0.02, dynamic_ncols=True,
+            total=trainer.max_steps,
+            initial=trainer.global_step,
+            smoothing=0.02,
+            dynamic_ncols=True,
             bar_format="{percentage:3.0f}%|{bar}| {n}/{total}, {remaining} left{postfix}",
             disable=not self._is_terminal,
-        )  # fmt: skip
+        )
         self._began = self._idle_since = time.monotonic()
         self._first_step, self._audio_seconds, self._printed_at = trainer.global_step, 0.0, 0.0
 

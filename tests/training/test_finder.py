@@ -1,5 +1,6 @@
 import gc
 import json
+from dataclasses import replace
 
 import pytest
 import pytorch_lightning as pl
@@ -12,8 +13,9 @@ from lightning_tts.errors import UserError
 from lightning_tts.memory.governor import Governor, Limits
 from lightning_tts.training import SpeechDataModule
 from lightning_tts.training import finder as finder_module
-from lightning_tts.training.finder import Finder, run_lightning_finder
+from lightning_tts.training.finder import Finder
 from lightning_tts.training.setup import make_module
+from lightning_tts.training.tuner import run_lightning_finder
 
 CPU = torch.device("cpu")
 
@@ -84,10 +86,10 @@ def test_a_micro_batch_at_the_limit_keeps_it_and_uses_most_of_it(tones, recipe, 
     budget = parse_memory(limit, 0)
     limits, room = finder.find(budget), budget - finder.resident_bytes
     module.clear_gradients()
-    for recompute, cost in [(False, limits.plain), (True, limits.recomputed)]:
+    for recompute in (False, True):
         for shape in (finder.worst, finder.worst._replace(num_frames=30, num_tokens=2)):
-            rows = int(min(cost / limits.cost([shape]), 200))
-            piece = [finder.example(shape)] * rows
+            alone = replace(limits, plain=0) if recompute else replace(limits, recomputed=0)
+            piece, _ = alone.cut([finder.example(shape)] * 500)[0]
             peak = profiled_peak(lambda: module.backpropagate(piece, recompute))  # noqa: B023
             assert peak <= room
             assert recompute or shape != finder.worst or peak > 0.55 * room
@@ -117,7 +119,7 @@ def test_plan_counts_a_cards_context(tones):
 @pytest.mark.parametrize("recipe", ["ljspeech", "csj"])
 def test_a_full_model_keeps_a_small_limit_on_a_gpu(tones, recipe):
     config = load_config(recipe, [], [f"data.root={tones}"])
-    module, _, finder = parts(config, torch.device("cuda:0"))
+    _, _, finder = parts(config, torch.device("cuda:0"))
     limits = finder.find(600 * MB)
     rows = int(limits.recomputed / limits.cost([finder.worst]))
     assert finder.resident_bytes + finder.peak(min(rows, 64), finder.worst, True) <= 600 * MB
