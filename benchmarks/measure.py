@@ -1,11 +1,13 @@
 """Clocks and meters for the benchmarks. They share no code with the package's own meter."""
 
+import os
 import time
 from collections.abc import Callable
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler announces every start and stop.
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 Work = Callable[[], object]
 

@@ -6,10 +6,12 @@ Prints the table of docs/benchmarks.md. It needs about 12 GB of memory, for the 
 """
 
 import argparse
+import ctypes
 import re
+import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -26,6 +28,7 @@ from lightning_tts.config import load_config
 from lightning_tts.config.units import MB
 from lightning_tts.data.plan import Planner
 from lightning_tts.data.shares import ShareLoader, training_assignments
+from lightning_tts.models.batch import Batch
 from lightning_tts.training import SpeechDataModule
 from lightning_tts.training.finder import Finder
 from lightning_tts.training.setup import make_module
@@ -33,6 +36,11 @@ from lightning_tts.training.setup import make_module
 Row = tuple[str, str, str, str]
 # A beta distribution with LJSpeech's count, range, mean and spread.
 LJSPEECH_SECONDS = 1.1 + 9 * np.random.default_rng(0).beta(1.82, 1.16, 13_100)
+
+
+def ljspeech_batch(durations: Sequence[float]) -> Batch:
+    rates = 22_050 / 256, CHARACTERS_PER_SECOND["ljspeech"]
+    return random_batch(*([int(rate * duration) for duration in durations] for rate in rates))
 
 
 def faster(work: str, peer_seconds: float, our_seconds: float) -> Row:
@@ -55,6 +63,11 @@ def has_bf16() -> bool:
 
 
 def memory(args: argparse.Namespace) -> Iterator[Row]:
+    # Under the profiler, the peer's long loop fragments glibc's heap to several times its size.
+    # Taking blocks straight from the system prevents that but is slow, so this part runs last.
+    if sys.platform == "linux":
+        ctypes.CDLL(None).mallopt(-3, 2**18)  # M_MMAP_THRESHOLD
+        ctypes.CDLL(None).mallopt(-4, 2**30)  # M_MMAP_MAX
     batch = random_batch([870] * 32, [188] * 32)
     peaks = (
         peak_mb(step(peer("ljspeech"), batch)),
@@ -128,11 +141,7 @@ def epoch(args: argparse.Namespace) -> Iterator[Row]:
     for clips in batches[
         np.argsort(abs(traits / traits.mean(0) - 1).sum(1))[: max(args.updates // 3, 1)]
     ]:
-        lengths = (
-            (clips * rate).astype(int).tolist()
-            for rate in (86.13, CHARACTERS_PER_SECOND["ljspeech"])
-        )
-        spent += seconds(step(model, random_batch(*lengths), optimizer=adam))
+        spent += seconds(step(model, ljspeech_batch(clips), optimizer=adam))
         heard += clips.sum()
     del model, adam
 
@@ -172,19 +181,26 @@ def conformer(args: argparse.Namespace) -> Iterator[Row]:
 
 @torch.no_grad()
 def synthesis(args: argparse.Namespace) -> Iterator[Row]:
-    """Every sentence runs for 300 frames on both sides, so an early stop earns nothing."""
+    """Untrained stop tokens are held shut, and each sentence ends at its given length."""
     model = ours("ljspeech").eval()
     model.decoder.stop.bias.fill_(-99)
-    rival = peer("ljspeech", decoder_max_step=300, decoder_early_stopping=False).eval()
-    for count in (1, 16):
-        _, frames, tokens, lengths = random_batch([300] * count, [60] * count)
+    spread = np.quantile(LJSPEECH_SECONDS, (np.arange(16)[::-1] + 0.5) / 16)
+    cases = {
+        "one sentence": [3.5],
+        "16 equally long": [3.5] * 16,
+        "16 of LJSpeech's lengths": spread,
+    }
+    for title, durations in cases.items():
+        _, frames, tokens, lengths = ljspeech_batch(durations)
+        # The peer keeps every sentence in the batch until the last has stopped.
+        rival = peer(
+            "ljspeech", decoder_max_step=int(frames[0]), decoder_early_stopping=False
+        ).eval()
         works = [
             partial(rival.infer, tokens, lengths),
             partial(model.generate, tokens, lengths, frames),
         ]
-        yield faster(
-            f"Tacotron2 synthesis, {count} x 300 frames", *paired_seconds(works, args.rounds + 1)
-        )
+        yield faster(f"Tacotron2 synthesis, {title}", *paired_seconds(works, args.rounds + 2))
 
 
 def loader(args: argparse.Namespace) -> Iterator[Row]:
@@ -205,13 +221,13 @@ def loader(args: argparse.Namespace) -> Iterator[Row]:
 
 
 PARTS = {
-    part.__name__: part for part in (tacotron, conformer, synthesis, loader, least, memory, epoch)
+    part.__name__: part for part in (tacotron, conformer, synthesis, loader, least, epoch, memory)
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--rounds", type=int, default=2, help="of each timing; the best counts")
+    parser.add_argument("--rounds", type=int, default=1, help="of each timing; the best counts")
     parser.add_argument("--updates", type=int, default=3, help="that stand for the epoch")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # The peer warns at its step limit.
@@ -227,6 +243,6 @@ if __name__ == "__main__":
     print(
         f"{name}, torch {torch.__version__}\n\n| Work | Peer | Ours | Result |\n|---|---|---|---|"
     )
-    for part in arguments.parts or PARTS:
+    for part in sorted(arguments.parts or PARTS, key=list(PARTS).index):
         for row in PARTS[part](arguments):
             print("|", " | ".join(row), "|", flush=True)

@@ -23,10 +23,10 @@ import psutil
 from lightning_tts.runs.folder import RunFolder
 
 WEIGHTS = {
-    "oom-forward": 25, "oom-backward": 30, "oom-validation": 15,
-    "kill": 10, "kill while saving": 6, "kill the supervisor": 3, "freeze": 4, "stop": 7,
+    "oom-forward": 28, "oom-backward": 32, "oom-validation": 15,
+    "kill": 8, "kill while saving": 5, "kill the supervisor": 3, "freeze": 4, "stop": 5,
 }  # fmt: skip
-VALIDATE_EVERY = 5
+VALIDATE_EVERY = 3
 HANG_SECONDS = 240
 
 

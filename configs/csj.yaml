@@ -28,7 +28,7 @@ trainer:
 presets:
   small:
     data:
-      max_duration: 60
+      max_duration: 48
       dev_max_utterances: 200
     features:
       n_mels: 40
@@ -44,10 +44,10 @@ presets:
     optim:
       learning_rate: 2e-3
       warmup_steps: 100
-      decay_steps: 3000
+      decay_steps: 1500
     trainer:
-      max_steps: 3000
-      validate_every_n_steps: 200
+      max_steps: 1500
+      validate_every_n_steps: 300
   sample:  # added to `small` when the bundled sample stands in for the corpus
     data:
       max_duration: 32

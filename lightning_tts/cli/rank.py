@@ -23,11 +23,14 @@ from lightning_tts.launch.pulse import Pulse
 @click.argument("device")
 @click.argument("pulse_dir", type=Path)
 @click.argument("supervisor_pid", type=int)
-def rank(run_dir: Path, device: str, pulse_dir: Path, supervisor_pid: int) -> None:
+@click.argument("trained_seconds", type=float)
+def rank(
+    run_dir: Path, device: str, pulse_dir: Path, supervisor_pid: int, trained_seconds: float
+) -> None:
     """Started by the supervisor."""
     placement = given_placement()
     assert placement is not None
-    pulse = Pulse(pulse_dir, placement.rank)
+    pulse = Pulse(pulse_dir, placement.rank, trained_seconds)
     pulse.catch_stop_signals()
     pulse.start(supervisor_pid)
     run_rank(read_config(run_dir / "config.yaml"), placement, device, pulse)

@@ -11,7 +11,9 @@ import torch
 from lightning_tts.errors import UserError, warn
 from lightning_tts.launch.placement import Placement
 
-_INSTALL = "pip install --force-reinstall {} --index-url https://download.pytorch.org/whl/{}"
+_INSTALL = (
+    "pip install --force-reinstall {} torchaudio --index-url https://download.pytorch.org/whl/{}"
+)
 
 
 def nvidia_cards() -> list[tuple[str, float | None]]:
@@ -50,8 +52,8 @@ def unusable_card() -> str | None:
         cause = f"it needs compute capability {min(built_for)}, and the card has {capability}"
     else:
         return None
-    is_old = capability is None or capability < 7.5
-    build = ("torch==2.7.1 torchaudio==2.7.1", "cu118") if is_old else ("torch torchaudio", "cu128")
+    # CUDA 12.6 covers Maxwell to Hopper and older drivers, and 2.14 is the last torch built on it.
+    build = ('"torch<2.15"', "cu126") if (capability or 0) < 10 else ("torch", "cu130")
     return (
         f"torch {torch.__version__} cannot use the {name}: {cause}. To use the card, run: "
         + _INSTALL.format(*build)

@@ -34,13 +34,13 @@ class Fault(NamedTuple):
 
 def supervise(run: RunFolder, devices: list[str], config: SupervisorConfig) -> None:
     """Returns when the run is complete. Otherwise raises a `RunError`."""
-    restarts, reached = 0, run.checkpoints.steps()[-1:]
+    restarts, reached, trained_seconds = 0, run.checkpoints.steps()[-1:], 0.0
     with _caught_signals() as signals:
         while True:
             with tempfile.TemporaryDirectory(
                 prefix="lightning-tts-", ignore_cleanup_errors=True
             ) as tmp:
-                ranks = _Ranks(Path(tmp))
+                ranks = _Ranks(Path(tmp), trained_seconds)
                 try:
                     ranks.start(run, devices)
                     fault = ranks.watch(config.stall_seconds, signals)
@@ -48,6 +48,7 @@ def supervise(run: RunFolder, devices: list[str], config: SupervisorConfig) -> N
                     ranks.kill()
             if fault is None:
                 return
+            trained_seconds = ranks.trained_seconds
             run.events.record(fault.event, fault.step, fault.rank, fault.cause)
             warn(f"rank {fault.rank} at step {fault.step}: {fault.cause}")
             if signals:
@@ -80,8 +81,9 @@ def _caught_signals() -> Iterator[list[int]]:
 
 
 class _Ranks:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, trained_seconds: float) -> None:
         self.folder = folder
+        self.trained_seconds = trained_seconds  # in this launch, for `trainer.max_time`
         self.processes: list[subprocess.Popen[bytes]] = []
         self.pulses: list[dict[str, Any]] = []
 
@@ -94,7 +96,15 @@ class _Ranks:
                 | placement.as_environment()
                 | {STORE_VARIABLE: str(self.folder / "store")}
             )
-            arguments = ["rank", "--", run.path, device, self.folder, os.getpid()]
+            arguments = [
+                "rank",
+                "--",
+                run.path,
+                device,
+                self.folder,
+                os.getpid(),
+                self.trained_seconds,
+            ]
             self.pulses.append({"progress": 0, "step": 0, "stack": [], "time": 0.0})
             # In a group of their own, so that Ctrl-C reaches only us and cannot cut a save short.
             self.processes.append(
@@ -117,6 +127,7 @@ class _Ranks:
                 time.sleep(_LAST_WORDS_SECONDS)
                 return self._crash()
             is_training = all(pulse.get("is_training") for pulse in self.pulses)
+            self.trained_seconds += _POLL_SECONDS * is_training
             if signals and (not is_training or signals.count(signal.SIGINT) > 1):
                 raise Stopped("stopped; the newest checkpoint is kept.")
             if signals and not (self.folder / STOP_FILE).exists():

@@ -135,39 +135,36 @@ class Tacotron2(nn.Module):
     @torch.no_grad()
     def generate(self, tokens: Tensor, num_tokens: Tensor, max_frames: Tensor) -> list[Speech]:
         """Speak each text until its stop token fires, or for its `max_frames`: (batch,)."""
-        r = self.config.reduction_factor
+        r, batch = self.config.reduction_factor, len(tokens)
         memory = self.encoder(tokens, num_tokens)
         source, state = self.decoder.start(memory, length_mask(num_tokens, memory.shape[1]))
-        max_steps = ((max_frames + r - 1) // r).tolist()
-        frames = memory.new_zeros(len(tokens), 1, self.n_mels)
-        rows = list(range(len(tokens)))  # finished texts leave the batch
-        outputs: list[list[tuple[Tensor, ...]]] = [[] for _ in rows]
-        stopped = [False] * len(rows)
-        stride = 1 if memory.is_cpu else _STEPS_BETWEEN_STOP_CHECKS
-        while rows:
-            steps = []
-            for _ in range(stride):
-                frames, stop_logits, attention, state = self.decoder(frames[:, -1:], source, state)
-                steps.append((frames, attention, stop_logits))
-            for frames_at, attention_at, stop_logits in steps:
-                for index, logit in enumerate(stop_logits[:, 0].tolist()):
-                    row = rows[index]
-                    if not stopped[row] and len(outputs[row]) < max_steps[row]:
-                        outputs[row].append((frames_at[index], attention_at[index]))
-                        stopped[row] = logit > 0
-            going = [not stopped[row] and len(outputs[row]) < max_steps[row] for row in rows]
-            if not all(going):
-                rows = [row for row, goes in zip(rows, going, strict=True) if goes]
-                keep = torch.tensor(going, device=memory.device)
-                source, state = source.select(keep), State(*(x[keep] for x in state))
-                frames = frames[keep]
-        texts = zip(outputs, num_tokens.tolist(), stopped, strict=True)
-        return [self._finish(*text) for text in texts]
-
-    def _finish(self, steps: list[tuple[Tensor, ...]], num_tokens: int, stopped: bool) -> Speech:
-        coarse, attention = (torch.cat(parts) for parts in zip(*steps, strict=True))
-        mel = self.postnet(coarse[None], coarse.new_ones(1, len(coarse)))[0]
-        return Speech(self._to_log_mel(mel), attention[:, :num_tokens], stopped)
+        num_steps = (max_frames + r - 1) // r  # lowered to the step at which a text stops
+        stopped = torch.zeros_like(num_steps, dtype=torch.bool)
+        most_steps = int(num_steps.max())
+        coarse = memory.new_zeros(batch, most_steps, r, self.n_mels)
+        attention = memory.new_zeros(batch, most_steps, tokens.shape[1])
+        rows = torch.arange(batch, device=memory.device)  # finished texts leave the batch
+        frames = memory.new_zeros(batch, 1, self.n_mels)
+        for step in range(most_steps):
+            frames, stop_logits, weights, state = self.decoder(frames[:, -1:], source, state)
+            coarse[rows, step], attention[rows, step] = frames, weights[:, 0]
+            stops = (stop_logits[:, 0] > 0) & (step < num_steps[rows])
+            stopped[rows] |= stops
+            num_steps[rows] = num_steps[rows].masked_fill(stops, step + 1)
+            if memory.is_cpu or step % _STEPS_BETWEEN_STOP_CHECKS == 0:
+                going = (num_steps[rows] > step + 1).nonzero()[:, 0]
+                if len(going) == 0:
+                    break
+                if len(going) < len(rows):
+                    rows, frames, source = rows[going], frames[going], source.select(going)
+                    state = State(*(x[going] for x in state))
+        coarse = coarse[:, : int(num_steps.max())].flatten(1, 2)
+        mels = self._to_log_mel(self.postnet(coarse, length_mask(num_steps * r, coarse.shape[1])))
+        ends = zip(num_steps.tolist(), num_tokens.tolist(), stopped.tolist(), strict=True)
+        return [
+            Speech(mels[row, : steps * r], attention[row, :steps, :count], has_stopped)
+            for row, (steps, count, has_stopped) in enumerate(ends)
+        ]
 
     def _to_log_mel(self, x: Tensor) -> Tensor:
         return at_least_float32(x) * self.config.mel_std + self.config.mel_mean

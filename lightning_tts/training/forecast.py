@@ -8,13 +8,15 @@ import torch
 
 from lightning_tts.config.schema import Config
 from lightning_tts.config.units import format_bytes, format_seconds, parse_memory
-from lightning_tts.data.plan import deal
+from lightning_tts.corpora.corpus import Utterance
+from lightning_tts.data.plan import Update, deal
 from lightning_tts.data.shares import Assignment, ShareLoader, make_planner
 from lightning_tts.errors import UserError
 from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES, claim_memory
-from lightning_tts.memory.governor import Governor
+from lightning_tts.memory.governor import Governor, Limits
 from lightning_tts.training.datamodule import SpeechDataModule
 from lightning_tts.training.finder import Finder, Shape
+from lightning_tts.training.module import SpeechModule
 from lightning_tts.training.setup import configure_process, make_module
 
 _TIMED_SECONDS = 3.0  # go on timing further updates until this has passed
@@ -42,47 +44,12 @@ def forecast(
         return result | {"fits": False, "cause": str(error)}
 
     updates = make_planner(train, config).epoch(0)
-    cuts, assignments = [], []
-    for update in updates[:_UPDATES_EXAMINED]:
-        own = deal(update.seconds.tolist(), num_ranks)[0]
-        members = [train[index] for index in update.indices[own]]
-        frames = (update.seconds[own] * config.features.frames_per_second).astype(int).tolist()
-        cuts.append(
-            limits.cut(
-                [Shape(u.id, n, len(u.text) + 1) for u, n in zip(members, frames, strict=True)]
-            )
-        )
-        assignments.append(Assignment(None, members, update.speeds[own].tolist()))
-
-    peak = 0.0
-    for mode in (False, True):
-        if pieces := [piece for cut in cuts for piece, recompute in cut if recompute == mode]:
-            piece = max(pieces, key=lambda piece: len(piece) * max(s.num_frames for s in piece))
-            padded = Shape("", max(s.num_frames for s in piece), max(s.num_tokens for s in piece))
-            peak = max(peak, finder.peak(len(piece), padded, mode))
-
-    # Real updates, without the optimizer's step. Only the first is cold, so it counts only alone.
-    loader, governor, timings = ShareLoader(config, data.symbols), Governor(limits), []
-    for assignment in assignments * 2:
-        began = time.perf_counter()
-        examples = loader[assignment].examples
-        began = time.perf_counter() if device.type == "cuda" else began  # There, workers load.
-        float(
-            sum(
-                governor.run(examples, module.backpropagate, module.clear_gradients),
-                torch.zeros(1, device=device),
-            ).sum()
-        )
-        timings.append(
-            (time.perf_counter() - began, sum(u.duration for u in assignment.utterances))
-        )
-        if sum(seconds for seconds, _ in timings) > _TIMED_SECONDS * (1 if len(timings) > 1 else 3):
-            break
-    spent, heard = map(sum, zip(*(timings[1:] or timings), strict=True))
-    speed = heard / spent * num_ranks
+    shares = [first_share(update, train, num_ranks) for update in updates[:_UPDATES_EXAMINED]]
+    cuts = [limits.cut(shapes_of(share, config)) for share in shares]
+    speed = _audio_seconds_per_second(module, limits, shares) * num_ranks
     return result | {
         "fits": True,
-        "peak_bytes": math.ceil(finder.resident_bytes + min(peak, budget)),
+        "peak_bytes": math.ceil(min(finder.resident_bytes + _largest_peak(finder, cuts), budget)),
         "updates_per_epoch": len(updates),
         "micro_batches": max(map(len, cuts)),
         "mean_micro_batches": sum(map(len, cuts)) / len(cuts),
@@ -90,6 +57,53 @@ def forecast(
         "audio_seconds_per_second": speed,
         "epoch_seconds": sum(utterance.duration for utterance in train) / speed,
     }
+
+
+def first_share(update: Update, train: list[Utterance], num_ranks: int) -> Assignment:
+    own = deal(update.seconds.tolist(), num_ranks)[0]
+    return Assignment(None, [train[i] for i in update.indices[own]], update.speeds[own].tolist())
+
+
+def shapes_of(share: Assignment, config: Config) -> list[Shape]:
+    return [
+        Shape(u.id, int(u.duration / speed * config.features.frames_per_second), len(u.text) + 1)
+        for u, speed in zip(share.utterances, share.speeds, strict=True)
+    ]
+
+
+def _largest_peak(finder: Finder, cuts: list[list[tuple[list[Shape], bool]]]) -> float:
+    """Meters the micro-batch with the most padded frames, among the recomputed and the others."""
+    padded = [
+        (
+            len(piece),
+            Shape("", max(s.num_frames for s in piece), max(s.num_tokens for s in piece)),
+            mode,
+        )
+        for cut in cuts
+        for piece, mode in cut
+    ]
+    padded.sort(key=lambda batch: batch[0] * batch[1].num_frames)
+    return max(finder.peak(*batch) for batch in {batch[2]: batch for batch in padded}.values())
+
+
+def _audio_seconds_per_second(
+    module: SpeechModule, limits: Limits, shares: list[Assignment]
+) -> float:
+    """Times real updates, without the optimizer's step."""
+    loader, governor = ShareLoader(module.config, module.symbols), Governor(limits)
+    spent, heard = [], []
+    for share in shares * 2:
+        began, examples = time.perf_counter(), loader[share].examples
+        if module.device.type == "cuda":  # There, workers load while the device computes.
+            began = time.perf_counter()
+        for losses in governor.run(examples, module.backpropagate, module.clear_gradients):
+            losses.cpu()  # waits for the device
+        spent.append(time.perf_counter() - began)
+        heard.append(sum(utterance.duration for utterance in share.utterances))
+        if sum(spent[1:]) > _TIMED_SECONDS or spent[0] > 3 * _TIMED_SECONDS:
+            break
+    # The first update is cold, so it counts only when it was too slow to do another.
+    return sum(heard[1:] or heard) / sum(spent[1:] or spent)
 
 
 def format_forecast(result: dict[str, Any]) -> str:

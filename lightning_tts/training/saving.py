@@ -1,5 +1,6 @@
 """When a run saves, and when it stops."""
 
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -47,14 +48,14 @@ class Saver(pl.Callback):
     def __init__(self, run: RunFolder, module: SpeechModule, pulse: Pulse) -> None:
         self.run, self.module, self.pulse = run, module, pulse
         self.config, self.io = module.config, AtomicCheckpointIO()
-        max_time = self.config.trainer.max_time
-        self._deadline = time.monotonic() + parse_seconds(max_time) if max_time else float("inf")
-        self._saved_at = time.monotonic()
         self.is_stopping = False
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self.pulse.catch_stop_signals()  # here, to replace the handler that Lightning has just set
         self.pulse.is_training = True
+        self._saved_at, max_time = time.monotonic(), self.config.trainer.max_time
+        allowed = parse_seconds(max_time) if max_time else math.inf
+        self._deadline = self._saved_at + allowed - self.pulse.trained_seconds
 
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
         now, step, settings = time.monotonic(), trainer.global_step, self.config.checkpoint

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -149,6 +151,28 @@ def test_texts_are_generated_the_same_together_and_alone():
         (alone,) = model.generate(tokens[None, :count], count[None], frames[None])
         assert not speech.stopped and len(speech.mel) == -(-frames // 3) * 3
         torch.testing.assert_close(speech.mel, alone.mel)
+
+
+def test_each_text_ends_at_its_own_stop_token():
+    model, batch = tiny_tacotron().double().eval(), random_batch()
+    logits = iter([[-1, -1, -1, -1], [-1, 1, -1], [-1, -1], [1, -1], [1]])
+    model.decoder.stop.register_forward_hook(lambda *_: torch.tensor(next(logits))[None, :, None])
+    speech = model.generate(batch.tokens, batch.num_tokens, batch.num_frames)
+    assert [(len(s.mel), s.stopped) for s in speech] == [
+        (12, True),
+        (6, True),
+        (15, True),
+        (3, False),
+    ]
+
+
+def test_the_training_step_never_waits_for_the_device(monkeypatch):
+    """A meta tensor has no values, so any read by the host would raise."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    batch = Batch(*(x.to("meta") for x in random_batch()))
+    model = tiny_tacotron().to("meta", torch.float64)
+    loss_of(model, batch).sum().backward()
+    assert all(weight.grad.is_meta for weight in model.parameters())
 
 
 def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():

@@ -103,6 +103,12 @@ def test_a_signal_saves_the_folder_is_not_shared_and_no_orphan_is_left(tones, tm
     wait_for(lambda: all(map(is_gone, family)), seconds=20)
 
 
+def test_max_time_ends_a_launch_with_a_checkpoint(tones, tmp_path):
+    run = train("an4", tones, tmp_path / "run", *ENDLESS, "trainer.max_time=00:00:00:01")
+    steps = [line["step"] for line in run.validations]
+    assert RunFolder(run.folder).checkpoints.steps() == steps == [len(run.updates)]
+
+
 def test_case_5_a_resumed_run_sees_the_utterances_of_an_unbroken_one(tones, tmp_path):
     settings = (
         "data.max_duration=3.6",

@@ -125,7 +125,7 @@ def test_more_devices_than_gpus_is_refused(monkeypatch):
     [
         (None, False, 8.6, "without CUDA"),
         ("13.0", False, 8.6, "driver"),
-        ("13.0", True, 6.1, "cu118"),
+        ("13.0", True, 6.1, "cu126"),
     ],
 )
 def test_a_card_that_torch_cannot_use_is_named_with_the_remedy(

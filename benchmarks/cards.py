@@ -1,0 +1,65 @@
+"""What each full-size recipe does on cards of 1 to 11 GB: the table of docs/memory.md.
+
+    python benchmarks/cards.py
+
+It asks the trainer's own finder, in fp32, on drawn lengths; no corpus is needed.
+"""
+
+import numpy as np
+from measure import DEVICE
+from peer import LJSPEECH_SECONDS
+
+from lightning_tts import UserError
+from lightning_tts.audio.files import AudioFile
+from lightning_tts.config import load_config
+from lightning_tts.corpora.corpus import TRAIN, Place, Utterance
+from lightning_tts.data.prepared import PreparedCorpus
+from lightning_tts.data.shares import make_planner
+from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES
+from lightning_tts.text.symbols import Symbols
+from lightning_tts.training.finder import Finder
+from lightning_tts.training.forecast import first_share, shapes_of
+from lightning_tts.training.setup import make_module
+
+CARDS_GB = (1, 2, 4, 8, 11)
+DRAW = np.random.default_rng(0)
+CSJ_SECONDS = DRAW.gamma(2, 2.7, 20_000).clip(0.2, 18)
+# Recipe, devices, durations, characters a second, symbols.
+CASES = [
+    ("ljspeech", 1, LJSPEECH_SECONDS, 18, 60),
+    ("csj", 1, CSJ_SECONDS, 8, 3000),
+    ("csj", 4, CSJ_SECONDS, 8, 3000),
+    ("an4", 1, DRAW.uniform(0.7, 6.4, 948), 10, 28),
+]
+
+
+def row(recipe: str, devices: int, durations: np.ndarray, pace: int, num_symbols: int) -> list[str]:
+    config = load_config(recipe, [], ["trainer.precision=32"], sample=False)
+    audio = AudioFile("", 1, 1, 1, "")
+    train = [
+        Utterance(str(i), TRAIN, audio, 0, seconds, None, "", "x" * int(pace * seconds), Place(""))
+        for i, seconds in enumerate(durations.tolist())
+    ]
+    module = make_module(config, Symbols(list(map(str, range(num_symbols)))), DEVICE)
+    finder = Finder(module, PreparedCorpus(utterances=train), devices)
+    updates = make_planner(train, config).epoch(0)
+    shares = [shapes_of(first_share(update, train, devices), config) for update in updates]
+    cells = [f"`{recipe}`" + f" on {devices} cards" * (devices > 1)]
+    for size in CARDS_GB:
+        try:
+            cuts = list(map(finder.find(size * 1024**3 - CUDA_CONTEXT_BYTES).cut, shares))
+        except UserError:
+            cells.append("does not fit")
+            continue
+        recomputed = np.mean([any(recompute for _, recompute in cut) for cut in cuts])
+        cells.append(
+            f"{np.mean(list(map(len, cuts))):.1f}" + f" ({recomputed:.0%})" * bool(recomputed)
+        )
+    return cells
+
+
+if __name__ == "__main__":
+    print("| Recipe |", " | ".join(f"{size} GB" for size in CARDS_GB), "|")
+    print("|---" * (len(CARDS_GB) + 1) + "|")
+    for case in CASES:
+        print("|", " | ".join(row(*case)), "|", flush=True)

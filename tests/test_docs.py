@@ -1,0 +1,43 @@
+import re
+import runpy
+
+import pytest
+from support import ROOT
+
+from lightning_tts.config import load_config
+from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.config.rules import settings_of
+from lightning_tts.data.prepare import prepare
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*/README.md")]
+
+
+def test_the_settings_page_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/write_config_docs.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+
+
+def test_every_link_leads_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page}: {target}"
+
+
+def test_every_setting_that_a_page_or_a_message_names_exists():
+    keys = {key for recipe in ("ljspeech", "csj") for key, _, _ in settings_of(load_config(recipe))}
+    sections = "|".join({key.partition(".")[0] for key in keys if "." in key})
+    for path in [*PAGES, *ROOT.glob("lightning_tts/**/*.py")]:
+        text = path.read_text(encoding="utf-8")
+        assert set(re.findall(rf"(?<=[ `])((?:{sections})\.[a-z_.]+)=", text)) <= keys, path
+
+
+@pytest.mark.parametrize(
+    ("recipe", "layout"), [("ljspeech", "LJSpeech"), ("csj", "CSJ"), ("an4", "AN4")]
+)
+def test_each_sample_is_read_whole_by_its_real_reader(recipe, layout):
+    corpus = prepare(load_config(recipe, [], [f"data.root={SAMPLE_DIR / recipe}"]))
+    assert (corpus.layout, corpus.problems, corpus.refusal) == (layout, [], None)
+
+
+def test_the_samples_take_5_mb_at_most():
+    assert sum(path.stat().st_size for path in SAMPLE_DIR.rglob("*.*")) <= 5_000_000
