@@ -60,10 +60,8 @@ def loss(model: nn.Module, batch: Batch, recompute: bool) -> torch.Tensor:
         is_over = torch.arange(stop.shape[1], device=DEVICE) >= batch.num_frames[:, None] - 1
         stop_loss = F.binary_cross_entropy_with_logits(stop, is_over.float())
         return F.mse_loss(coarse, target) + F.mse_loss(fine, target) + stop_loss
-    if hasattr(model, "ctc_loss"):
-        return model.ctc_loss(
-            *model(batch.mels, batch.num_frames, recompute), batch, recompute
-        ).mean()
+    if hasattr(model, "losses"):
+        return model.losses(batch, recompute)["loss"].mean()
     return tacotron2_losses(model(batch, recompute), batch, model.config)["loss"].mean()
 
 

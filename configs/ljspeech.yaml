@@ -40,6 +40,10 @@ presets:
     trainer:
       max_steps: 20000
       validate_every_n_steps: 500
+      align_by_step: 3000
+  ddc:
+    model:
+      coarse_reduction_factor: 7
   sample:  # added to `small` when the bundled sample stands in for the corpus
     data:
       max_duration: 16
@@ -48,3 +52,4 @@ presets:
       decay_steps: 2000
     trainer:
       max_steps: 2000
+      align_by_step: 1000

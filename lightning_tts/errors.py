@@ -1,6 +1,8 @@
 """The errors that reach the user as a message, not as a traceback."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class RunError(Exception):
@@ -33,3 +35,15 @@ def require_format(found: object, supported: int, what: object) -> None:
             f"{what}: its format version is {found!r}, and this release reads {supported}. "
             "If a newer lightning-tts wrote it, upgrade."
         )
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the import of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise UserError(
+            f"{purpose} needs the `{extra}` extra ({str(error).strip()}). In a clone of "
+            f'lightning-tts, run: pip install ".[{extra}]"'
+        ) from None

@@ -81,10 +81,10 @@ def problems(corpus, kind):
     return [problem for problem in corpus.problems if problem.kind == kind]
 
 
-def invoke(*arguments):
+def invoke(*arguments, stdin=None):
     """A command in this process. An exception that would be a traceback fails the test."""
     return CliRunner().invoke(
-        main, [str(argument) for argument in arguments], catch_exceptions=False
+        main, [str(argument) for argument in arguments], stdin, catch_exceptions=False
     )
 
 

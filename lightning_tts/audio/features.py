@@ -51,7 +51,8 @@ def standardize(mel: Tensor) -> Tensor:
     """What a recogniser hears: each band's mean is removed, so level and channel matter less."""
     mel = mel - mel.mean(dim=0)
     # One scale for all bands: a band that is empty, as above 4 kHz on a telephone, stays flat.
-    return mel / mel.square().mean().sqrt().clamp(min=1e-3)
+    # Speech varies by more than 1, so the floor only keeps a silence from being amplified.
+    return mel / mel.square().mean().sqrt().clamp(min=1.0)
 
 
 def resample(wave: Tensor, from_hz: int, to_hz: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -84,6 +84,12 @@ def read_samples(
         return file.read(count, dtype="float32", always_2d=True)
 
 
-def write_wav(path: Path, samples: np.ndarray, rate_hz: int) -> None:
-    with atomic_write(path) as file:
-        soundfile.write(file, samples.clip(-1, 1), rate_hz, format="WAV", subtype="PCM_16")
+def write_wav(path: Path, pieces: Iterable[np.ndarray], rate_hz: int) -> float:
+    """Mono, a piece at a time. Returns the length in seconds."""
+    with (
+        atomic_write(path) as file,
+        soundfile.SoundFile(file, "w", rate_hz, 1, "PCM_16", format="WAV") as wav,
+    ):
+        for piece in pieces:
+            wav.write(piece.clip(-1, 1))
+        return wav.frames / rate_hz

@@ -8,13 +8,13 @@ import sys
 from lightning_tts.cli.options import Commands
 from lightning_tts.cli.rank import rank
 from lightning_tts.cli.recipes import check, doctor, plan, train, train_command
-from lightning_tts.cli.using import evaluate, synthesize, transcribe
+from lightning_tts.cli.using import evaluate, export, synthesize, transcribe
 
 __all__ = ["main", "train_recipe"]
 
 main = Commands(
     "lightning-tts",
-    [train, plan, check, synthesize, transcribe, evaluate, doctor, rank],
+    [train, plan, check, synthesize, transcribe, evaluate, export, doctor, rank],
     help="Train and use Tacotron2 voices and CTC recognisers.",
     context_settings={"help_option_names": ["-h", "--help"]},
 )

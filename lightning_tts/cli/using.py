@@ -1,7 +1,9 @@
 """The commands that take a trained model."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,7 +11,46 @@ from lightning_tts.cli import options
 from lightning_tts.cli.options import Command
 from lightning_tts.errors import UserError
 
+if TYPE_CHECKING:
+    from lightning_tts.inference import Search
+
+_FILE, _FOLDER = (click.Path(dir_okay=x, file_okay=not x, path_type=Path) for x in (False, True))
 _model = click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
+_checkpoint = click.option(
+    "--checkpoint", type=click.Choice(["last", "best", "average"]), default="last",
+    show_default=True, help="`average` is the mean of the kept checkpoints' weights.",
+)  # fmt: skip
+_vocoder = click.option(
+    "--vocoder", type=_FILE, help="A HiFi-GAN generator, in place of Griffin-Lim."
+)
+_attention_window = click.option(
+    "--attention-window/--no-attention-window", default=True, show_default=True,
+    help="Keep a voice's attention moving forward, against skips and repeats.",
+)  # fmt: skip
+
+
+def _search_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for name, kind, metavar, about in reversed([
+        ("--beam", click.IntRange(1, 10_000), "N", "Search with N hypotheses.  [default: 32]"),
+        ("--words", str, "FILE|train", "Search among these words, or the training text's."),
+        ("--lm", str, "FILE|train", "Search with this ARPA model, or one of the training text."),
+        ("--lm-weight", float, "X", "The language model's weight.  [default: 0.5]"),
+        ("--word-bonus", float, "X", "Added to the log-probability for each word.  [default: 0]"),
+    ]):  # fmt: skip
+        command = click.option(name, type=kind, metavar=metavar, help=about)(command)
+    return command
+
+
+def _search(flags: dict[str, Any]) -> "Search | None":
+    """Any of the flags turns searching on."""
+    from lightning_tts.inference import Search
+
+    given = {name: value for name, value in flags.items() if value is not None}
+    if "lm_weight" in given and "lm" not in given:
+        raise UserError("--lm-weight needs --lm.")
+    if "word_bonus" in given and not given.keys() & {"lm", "words"}:
+        raise UserError("--word-bonus needs --words or --lm.")
+    return Search(**given) if given else None
 
 
 def _devices(count: int | None = None) -> list[str]:
@@ -20,27 +61,42 @@ def _devices(count: int | None = None) -> list[str]:
 
 @click.command(cls=Command)
 @_model
-@click.argument("text")
+@click.argument("text", required=False)
+@click.option("-f", "--file", type=_FILE, help="A text file to speak, in place of TEXT.")
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="out.wav",
-    show_default=True, help="The WAV file to write.",
-)  # fmt: skip
+    "-o", "--output", type=_FILE, default="out.wav", show_default=True, help="The WAV file."
+)
+@_vocoder
+@click.option("--plot", type=_FILE, help="A PNG file for the first sentences' alignment.")
 @click.option(
     "--seed", type=click.IntRange(0, 2**32), default=0, help="Another seed gives another take."
 )
+@_attention_window
 @options.memory_limit
-def synthesize(model: Path, text: str, output: Path, seed: int, memory_limit: str | None) -> None:
-    """Speak TEXT with the voice in MODEL, a run or saved model folder."""
-    if output.suffix.lower() != ".wav":
-        raise UserError(f"{output}: the output is a WAV file, so its name must end in .wav.")
+def synthesize(
+    model: Path, text: str | None, file: Path | None, output: Path, vocoder: Path | None,
+    plot: Path | None, seed: int, attention_window: bool, memory_limit: str | None,
+) -> None:  # fmt: skip
+    """Speak TEXT with the voice in MODEL, a run or saved model folder.
+
+    Without TEXT or --file, or with a TEXT of -, standard input is spoken.
+    """
+    for path, kind in ((output, "wav"), (plot, "png")):
+        if path and path.suffix.lower() != f".{kind}":
+            raise UserError(f"{path}: will be a {kind.upper()} file, so it must end in .{kind}.")
+    if (file and text) or (not file and text is None and sys.stdin.isatty()):
+        raise UserError("give the text in one way: as TEXT, with --file, or on standard input.")
 
     from lightning_tts.audio.files import write_wav
+    from lightning_tts.corpora.text_files import decode_unicode
     from lightning_tts.inference import Voice
 
-    voice = Voice.load(model, device=_devices()[0], memory_limit=memory_limit)
-    samples = voice.synthesize(text, seed=seed)
-    write_wav(output, samples, voice.sample_rate_hz)
-    print(f"Wrote {output} ({len(samples) / voice.sample_rate_hz:.1f} s).")
+    if text is None or text == "-":
+        raw = file.read_bytes() if file else sys.stdin.buffer.read()
+        text = decode_unicode(raw, file or "standard input")
+    voice = Voice.load(model, device=_devices()[0], memory_limit=memory_limit, vocoder=vocoder)
+    pieces = voice.stream(text, seed=seed, attention_window=attention_window, plot=plot)
+    print(f"Wrote {output} ({write_wav(output, pieces, voice.sample_rate_hz):.1f} s).")
 
 
 @click.command(cls=Command)
@@ -49,8 +105,11 @@ def synthesize(model: Path, text: str, output: Path, seed: int, memory_limit: st
 @click.option(
     "--format", "form", type=click.Choice(["txt", "json", "srt"]), default="txt", show_default=True
 )
+@_search_options
 @options.memory_limit
-def transcribe(model: Path, audio: tuple[Path, ...], form: str, memory_limit: str | None) -> None:
+def transcribe(
+    model: Path, audio: tuple[Path, ...], form: str, memory_limit: str | None, **search: Any
+) -> None:
     """Print what is said in each AUDIO file or folder.
 
     With several files, txt puts each path and a tab before its text, and json prints one object
@@ -68,7 +127,9 @@ def transcribe(model: Path, audio: tuple[Path, ...], form: str, memory_limit: st
         paths += inside or [path]
     if form == "srt" and len(paths) > 1:
         raise UserError("--format srt takes one file at a time.")
-    recognizer = Recognizer.load(model, device=_devices()[0], memory_limit=memory_limit)
+    recognizer = Recognizer.load(
+        model, device=_devices()[0], memory_limit=memory_limit, search=_search(search)
+    )
     num_failed = 0
     for path in paths:
         try:
@@ -91,22 +152,49 @@ def transcribe(model: Path, audio: tuple[Path, ...], form: str, memory_limit: st
 @click.command(cls=Command)
 @_model
 @click.option("--data", type=Path, metavar="PATH", help="A corpus, in place of the run's own.")
+@click.option("--split", metavar="NAME", help="Score this set alone, such as dev.")
 @options.devices
+@_checkpoint
+@_search_options
+@click.option("--trn", type=_FOLDER, help="Write references and transcripts there, for sclite.")
 @click.option(
-    "--checkpoint", type=click.Choice(["last", "best", "average"]), default="last",
-    show_default=True, help="`average` is the mean of the kept checkpoints' weights.",
+    "--whisper", is_flag=False, flag_value="openai/whisper-base", metavar="[NAME]",
+    help="Have Whisper listen to a voice.  [default NAME: openai/whisper-base]",
 )  # fmt: skip
+@_vocoder
+@_attention_window
 @options.memory_limit
 @options.as_json
 def evaluate(
-    model: Path, data: Path | None, devices: int | None, checkpoint: str, memory_limit: str | None,
-    as_json: bool,
+    model: Path, data: Path | None, split: str | None, devices: int | None, checkpoint: str,
+    trn: Path | None, whisper: str | None, vocoder: Path | None, attention_window: bool,
+    memory_limit: str | None, as_json: bool, **search: Any,
 ) -> None:  # fmt: skip
     """Score MODEL on a corpus's test sets, or its validation set if it has none."""
     from lightning_tts.inference import evaluate as scores
+    from lightning_tts.inference.score_tables import format_scores
+    from lightning_tts.inference.voice_critic import Listening
 
-    result = scores.evaluate(scores.Job(model, checkpoint, _devices(devices), memory_limit), data)
+    listening = Listening(attention_window, vocoder, whisper)
+    job = scores.Job(model, checkpoint, _devices(devices), memory_limit, _search(search), listening)
+    result = scores.evaluate(job, data, split, trn)
     if as_json:
         options.print_json(result)
     else:
-        print(*scores.format_scores(result), sep="\n")
+        print(*format_scores(result), sep="\n")
+
+
+@click.command(cls=Command)
+@click.argument("model", type=click.Path(exists=True, path_type=Path))
+@click.argument("folder", type=_FOLDER)
+@_checkpoint
+def export(model: Path, folder: Path, checkpoint: str) -> None:
+    """Save MODEL, a run or a Tacotron2 file of NVIDIA's, as a model in the new FOLDER."""
+    if folder.is_dir() and any(folder.iterdir()):
+        raise UserError(f"{folder}: is not empty. Name a new folder.")
+
+    from lightning_tts.runs.saved_model import save_model
+    from lightning_tts.runs.transfer import load_any_model
+
+    save_model(folder, load_any_model(model, checkpoint))
+    print(f"Wrote {folder}.")

@@ -11,6 +11,7 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from lightning_tts.config.inherited import inherited_settings
 from lightning_tts.config.rules import check_config, settings_of
 from lightning_tts.config.schema import MODEL_SCHEMAS, Config
 from lightning_tts.errors import UserError
@@ -41,24 +42,31 @@ def load_config(
     known = {path.stem: _read_yaml(path) for path in (CONFIG_DIR / "presets").glob("*.yaml")}
     known |= base.pop("presets")
 
-    def merged(names: Sequence[str]) -> Config:
-        layers = [(recipe, _flatten(base)), *(_preset(name, known) for name in names)]
+    def merged(names: Sequence[str], *inherited: Layer) -> Config:
+        layers = [(recipe, _flatten(base)), *(_preset(name, known) for name in names), *inherited]
         return _merge(base["recipe"]["task"], [*layers, ("", dict(map(_split, overrides)))])
 
-    config = merged(presets)
+    config, applied = merged(presets), list(presets)
     if (config.recipe.name, config.recipe.task) != (recipe, base["recipe"]["task"]):
         raise UserError(f"recipe.name and recipe.task must be those of the {recipe} recipe.")
     root = Path(config.data.root or config.recipe.default_root).expanduser()
     corpus_name = root.resolve().name
     if sample and config.data.root is None and not (root.is_dir() and any(root.iterdir())):
         presets = [name for name in presets if name not in ("small", "sample")]
-        config = merged(["small", "sample", *presets])
-        root, corpus_name = SAMPLE_DIR / recipe, "synthetic-sample"
-    config.data.root = str(root.resolve())
+        applied = ["small", "sample", *presets]
+        config, root, corpus_name = merged(applied), SAMPLE_DIR / recipe, "synthetic-sample"
+    parts = [recipe, corpus_name, *(Path(preset).stem for preset in presets)]
+    name = "-".join(parts + ["tuned"] * bool(config.model.init_from))
+    run = Path(config.run.dir or Path("runs", name)).expanduser()
+    if config.model.init_from:
+        source = Path(config.model.init_from).expanduser()
+        # A run that has begun no longer needs its source, which may have changed or gone.
+        parent = run if any(run.glob("checkpoints/*.ckpt")) and (run / "model").is_dir() else source
+        config = merged(applied, (str(parent), inherited_settings(parent, config.recipe.task)))
+        config.model.init_from = str(source.resolve())
+    config.data.root, config.run.dir = str(root.resolve()), str(run)
     if config.data.dev is not None:
         config.data.dev = str(Path(config.data.dev).expanduser().resolve())
-    name = "-".join([recipe, corpus_name, *(Path(preset).stem for preset in presets)])
-    config.run.dir = str(Path(config.run.dir or Path("runs", name)).expanduser())
     return config
 
 

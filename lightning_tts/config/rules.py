@@ -7,8 +7,8 @@ from typing import Any
 
 from unicode_rbnf import RbnfEngine
 
-from lightning_tts.config.schema import CONFIG_FORMAT_VERSION, Config, ConformerConfig
-from lightning_tts.config.units import parse_memory, parse_seconds
+from lightning_tts.config.schema import CONFIG_FORMAT_VERSION, Config, CTCConfig, Tacotron2Config
+from lightning_tts.config.units import parse_memory, parse_schedule, parse_seconds
 from lightning_tts.errors import UserError, require_format
 
 RULES: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
@@ -49,7 +49,7 @@ def check_config(config: Config) -> None:
                     raise UserError(f"{key}={value}: must be {describe_rule(name, argument)}.")
     for key, parse in _PARSERS.items():
         try:
-            if values[key] is not None:
+            if values.get(key) is not None:
                 parse(values[key])
         except (ValueError, LookupError) as error:
             raise UserError(f"{key}={values[key]}: {error}.") from None
@@ -66,6 +66,7 @@ def _check_language(code: str) -> None:
 _PARSERS: dict[str, Callable[[str], object]] = {
     "memory.limit": lambda text: [parse_memory(part, 1) for part in text.split(",")],
     "trainer.max_time": parse_seconds,
+    "model.reduction_schedule": parse_schedule,
     "text.language": _check_language,
     "data.encoding": "x".encode,
 }
@@ -89,5 +90,13 @@ def _relations(config: Config) -> Iterator[tuple[str, bool, str]]:
         features.hop_samples <= features.n_fft / 2,
         "must be at most half of features.n_fft",
     )
-    if isinstance(model, ConformerConfig):
+    yield "text.subwords", not (config.is_tts and config.text.subwords), "is for recognisers only"
+    yield "text.phonemes", config.is_tts or not config.text.phonemes, "is for voices only"
+    if isinstance(model, Tacotron2Config) and model.reduction_schedule:
+        falls = parse_schedule(model.reduction_schedule)[0][1] < model.reduction_factor
+        yield "model.reduction_schedule", falls, "must begin below model.reduction_factor"
+    if isinstance(model, Tacotron2Config) and model.coarse_reduction_factor:
+        is_coarser = model.coarse_reduction_factor > model.reduction_factor
+        yield "model.coarse_reduction_factor", is_coarser, "must be above model.reduction_factor"
+    if isinstance(model, CTCConfig) and model.encoder == "conformer":
         yield "model.dim", model.dim % (2 * model.heads) == 0, "must divide by twice model.heads"

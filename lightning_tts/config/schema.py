@@ -75,7 +75,13 @@ class DataConfig:
 
 @dataclass
 class TextConfig:
-    language: str = setting("en", "How text is normalised: `en`, `ja`, another code, or `other`.")
+    language: str = setting(
+        "en", "How text is normalised: `en`, `es`, `ja`, another code, or `other`."
+    )
+    phonemes: bool = setting(False, "A voice reads espeak's phonemes, not letters.")
+    subwords: int | None = setting(
+        None, "A recogniser writes up to this many SentencePiece units, not characters.", least=8
+    )
 
 
 @dataclass
@@ -104,6 +110,9 @@ class AugmentConfig:
 
 @dataclass
 class ModelConfig:
+    init_from: str | None = setting(
+        None, "Start from these weights: a run, a saved model, or a Tacotron2 file of NVIDIA's."
+    )
     use_dropout: bool = setting(True, "`false` sets every dropout probability to 0.")
     dropout: float = setting(0.1, "Dropout in the convolutions or blocks.", least=0, most=0.9)
 
@@ -111,6 +120,13 @@ class ModelConfig:
 @dataclass
 class Tacotron2Config(ModelConfig):
     reduction_factor: int = setting(1, "Frames per decoder step.", least=1, most=7)
+    reduction_schedule: str | None = setting(
+        None, "Lower factors from later steps on: `2000:3,8000:2` is 3 from step 2000, then 2."
+    )
+    coarse_reduction_factor: int | None = setting(
+        None, "Adds a second decoder with this factor, for double decoder consistency.",
+        least=2, most=10,
+    )  # fmt: skip
     encoder_dim: int = setting(512, "Embedding and encoder width.", least=2, multiple_of=2)
     encoder_layers: int = setting(3, "Convolutions before the encoder's LSTM.", least=0)
     prenet_dim: int = setting(256, "Prenet width.", least=1)
@@ -132,16 +148,27 @@ class Tacotron2Config(ModelConfig):
     stop_weight: float = setting(1.0, "Weight of the stop token's loss.", least=0)
     guide_weight: float = setting(1.0, "Weight of the guided attention loss.", least=0)
     guide_width: float = setting(0.2, "Its diagonal's width, as a part of the text.", above=0)
+    consistency_weight: float = setting(1.0, "Weight of the two decoders' disagreement.", least=0)
+    ssim_weight: float = setting(0.0, "Weight of the structural similarity loss.", least=0)
+    differential_weight: float = setting(0.0, "Weight of the differential spectral loss.", least=0)
 
 
 @dataclass
-class ConformerConfig(ModelConfig):
+class CTCConfig(ModelConfig):
+    encoder: str = setting("conformer", "The network.", choices=("conformer", "deepspeech2"))
     dim: int = setting(256, "Model width.", least=2)
-    layers: int = setting(12, "Conformer blocks.", least=1)
+    layers: int = setting(12, "Conformer blocks, or recurrent layers.", least=1)
+    rnn: str = setting("lstm", "DeepSpeech2's recurrent layers.", choices=("lstm", "gru"))
     heads: int = setting(4, "Attention heads.", least=1)
     feedforward_dim: int = setting(1024, "Feed-forward width.", least=1)
     kernel: int = setting(31, "Length of the depthwise convolution in steps.", least=1, odd=True)
     subsampling_channels: int = setting(256, "Channels of the two subsampling layers.", least=1)
+    intermediate_weight: float = setting(
+        0.0, "The part of the loss that is CTC on the middle layer.", least=0, below=1
+    )
+    window_seconds: float = setting(
+        15.0, "The most that `transcribe` hears at once: about the longest training audio.", least=2
+    )
 
 
 @dataclass
@@ -169,6 +196,9 @@ class TrainerConfig:
     )
     deterministic: bool = setting(False, "Deterministic kernels and no TF32.")
     validate_every_n_steps: int = setting(1000, "Updates between validations.", least=1)
+    align_by_step: int = setting(
+        10_000, "A voice that has not aligned by then is warned of.", least=1
+    )
     max_skipped_in_a_row: int = setting(10, "This many skipped updates stop the run.", least=1)
 
 
@@ -221,4 +251,4 @@ class Config:
         return self.recipe.task == "tts"
 
 
-MODEL_SCHEMAS: dict[str, type[ModelConfig]] = {"tts": Tacotron2Config, "asr": ConformerConfig}
+MODEL_SCHEMAS: dict[str, type[ModelConfig]] = {"tts": Tacotron2Config, "asr": CTCConfig}

@@ -1,6 +1,8 @@
-"""Amounts of memory and time as people write them."""
+"""Amounts of memory, times and schedules as people write them."""
 
+import math
 import re
+from itertools import pairwise
 
 MB = 1024**2
 _BYTES = {"k": 1024, "m": MB, "g": 1024**3, "t": 1024**4}
@@ -39,3 +41,13 @@ def format_seconds(seconds: float) -> str:
     if seconds >= 3600:
         return f"{seconds / 3600:.1f} h"
     return f"{seconds / 60:.1f} min" if seconds >= 60 else f"{seconds:.3g} s"
+
+
+def parse_schedule(text: str) -> list[tuple[int, int]]:
+    """The (step, value) pairs of `2000:3,8000:2`."""
+    if not re.fullmatch(r"\d+:\d+(,\d+:\d+)*", text.replace(" ", "")):
+        raise ValueError("write steps and factors such as 2000:3,8000:2")
+    pairs = [(int(step), int(value)) for step, value in re.findall(r"(\d+) *: *(\d+)", text)]
+    if any(a[0] >= b[0] or a[1] <= b[1] for a, b in pairwise([*pairs, (math.inf, 0)])):
+        raise ValueError("the steps must rise, and the factors fall to no less than 1")
+    return pairs

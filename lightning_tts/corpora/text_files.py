@@ -13,6 +13,10 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_NAME_THE_ENCODING = (
+    ", or name its encoding, as in data.encoding=cp1252 (Western Windows) or data.encoding=cp932 "
+    "(Japanese Windows)"
+)
 # Not `str.splitlines`, which also breaks at characters that a sentence may hold.
 _LINE_END = re.compile(r"\r*\n|\r")
 
@@ -26,7 +30,7 @@ def read_lines(
         raw = path.read_bytes()
     except OSError as error:
         raise CorpusError(Place(str(path)), f"cannot be read ({error.strerror}).") from None
-    text = _decode(raw, path, corpus.config.encoding or usual_encoding)
+    text = _decode(raw, path, corpus.config.encoding or usual_encoding, _NAME_THE_ENCODING)
     # Files that were joined keep their byte-order marks.
     lines = list(enumerate(_LINE_END.split(text.replace("\ufeff", "")), 1))
     for number, line in lines:
@@ -45,7 +49,12 @@ def read_lines(
     return [(number, line) for number, line in lines if line.strip()]
 
 
-def _decode(raw: bytes, path: Path, other_encoding: str | None) -> str:
+def decode_unicode(raw: bytes, source: object) -> str:
+    """For text that is no part of a corpus, where no setting can name another encoding."""
+    return _LINE_END.sub("\n", _decode(raw, source, None, ""))
+
+
+def _decode(raw: bytes, path: object, other_encoding: str | None, more_advice: str) -> str:
     encodings = [name for bom, name in _BOMS.items() if raw.startswith(bom)][:1]
     if not encodings:
         encodings = [other_encoding] if other_encoding else []
@@ -59,6 +68,5 @@ def _decode(raw: bytes, path: Path, other_encoding: str | None) -> str:
             line = max(line, len(_LINE_END.split(raw[: error.start].decode(encoding, "replace"))))
     raise CorpusError(
         Place(str(path), line),
-        f"is not {' or '.join(encodings)} text. Save the file as UTF-8, or name its encoding, as "
-        "in data.encoding=cp1252 (Western Windows) or data.encoding=cp932 (Japanese Windows).",
+        f"is not {' or '.join(encodings)} text. Save the file as UTF-8{more_advice}.",
     )

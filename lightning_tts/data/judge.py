@@ -10,8 +10,11 @@ from lightning_tts.corpora.corpus import DEV, TRAIN, UNUSED, Corpus, Place, Utte
 from lightning_tts.corpora.csj_talks import EVAL_TALKS
 from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.files import digest
-from lightning_tts.models.conformer import fits_ctc
-from lightning_tts.text.normalize import normalize
+from lightning_tts.models.ctc import FRAMES_PER_STEP, fits_ctc
+from lightning_tts.text.alphabets import contradiction
+from lightning_tts.text.normalize import is_spaced, normalize
+from lightning_tts.text.phonemes import to_phonemes
+from lightning_tts.text.subwords import learn_subwords
 from lightning_tts.text.symbols import Symbols
 
 _UNSEGMENTED_SECONDS = 60
@@ -27,8 +30,16 @@ def judge(corpus: Corpus, config: Config) -> PreparedCorpus:
         _judge_one(corpus, corpus.utterances[name], config) for name in sorted(corpus.utterances)
     )
     utterances = _hold_out([utterance for utterance in judged if utterance], corpus, config)
+    language = config.text.language
+    if why := contradiction([utterance.text for utterance in utterances], language):
+        cause = f"text.language is {language}, but {why}; set the corpus's own language"
+        corpus.note(Place(config.data.root or ""), "other language", cause, "kept")
+    if config.text.phonemes:
+        utterances = [u._replace(text=to_phonemes(u.text, language)) for u in utterances]
+    symbols = _learn_symbols([u.text for u in utterances if u.split == TRAIN], config)
+    if not config.is_tts:
+        utterances = [u for u in utterances if _can_align(corpus, u, symbols, config)]
     used = [utterance for utterance in utterances if utterance.split != UNUSED]
-    symbols = Symbols.from_texts((u.text for u in used if u.split == TRAIN), with_end=config.is_tts)
     _note_conversions(corpus, used, config)
     _note_overlaps(corpus, used)
     _note_odd_texts(corpus, used, symbols)
@@ -61,14 +72,28 @@ def _judge_one(corpus: Corpus, utterance: Utterance, config: Config) -> Utteranc
         corpus.note(place, "too long", f"{cause}; {remedy}", "left out")
         corpus.lost.append(split)
         return utterance._replace(split=UNUSED)
+    return utterance
+
+
+def _learn_symbols(texts: list[str], config: Config) -> Symbols:
+    subwords, spaced = [], is_spaced(config.text.language)
+    if config.text.subwords and texts:
+        subwords = learn_subwords(texts, config.text.subwords, is_spaced=spaced)
+    # Even after single words, a search needs the space to tell one word from two.
+    texts = texts + [" "] * (spaced and not config.is_tts)
+    return Symbols.from_texts(texts, with_end=config.is_tts, subwords=subwords)
+
+
+def _can_align(corpus: Corpus, u: Utterance, symbols: Symbols, config: Config) -> bool:
     fastest = max(config.augment.speeds)
     # One frame less, since resampling may round the length down.
-    num_frames = int(seconds / fastest * config.features.frames_per_second) - 1
-    if not config.is_tts and split == TRAIN and not fits_ctc(text, num_frames):
-        cause = f"{name}: CTC cannot align {len(text)} characters with {seconds:.2f} s"
-        corpus.skip(place, "text too long for CTC", f"{cause} at speed {fastest}", split)
-        return None
-    return utterance
+    num_frames = int(u.duration / fastest * config.features.frames_per_second) - 1
+    is_roomy = num_frames > 2 * FRAMES_PER_STEP * len(u.text)  # spares encoding most texts
+    if u.split != TRAIN or is_roomy or fits_ctc(symbols.encode(u.text), num_frames):
+        return True
+    cause = f"{u.id}: CTC cannot align {len(u.text)} characters with {u.duration:.2f} s"
+    corpus.skip(u.place, "text too long for CTC", f"{cause} at speed {fastest}", TRAIN)
+    return False
 
 
 def _hold_out(utterances: list[Utterance], corpus: Corpus, config: Config) -> list[Utterance]:

@@ -1,7 +1,10 @@
 """A corpus that has been read and judged, and the file that stores it."""
 
+import gc
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +15,18 @@ from lightning_tts.errors import UserError, require_format
 from lightning_tts.files import write_text
 
 PREPARED_FORMAT_VERSION = 1
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Making a million tuples would set off collection after collection, which frees nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass
@@ -34,9 +49,10 @@ class PreparedCorpus:
 
     def fingerprint(self) -> str:
         """Changes with whatever would change the updates, but not with where the corpus lies."""
-        rows = "\n".join(map(training_row, self.train))
+        rows = "\n".join([*map(training_row, self.train), *self.symbols])
         return hashlib.sha256(rows.encode("utf-8", "backslashreplace")).hexdigest()
 
+    @_without_gc()
     def save(self, path: Path) -> None:
         recordings: dict[AudioFile, int] = {}
         files: dict[str, int] = {}
@@ -52,6 +68,7 @@ class PreparedCorpus:
         write_text(path, json.dumps({"format_version": PREPARED_FORMAT_VERSION, **stored}))
 
     @classmethod
+    @_without_gc()
     def load(cls, path: Path) -> "PreparedCorpus":
         try:
             stored = json.loads(path.read_bytes())

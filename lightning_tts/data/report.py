@@ -1,5 +1,8 @@
 """What the user is told about a corpus."""
 
+import os
+import shlex
+import subprocess
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -19,6 +22,12 @@ _ROUTINE_KINDS = ("other rate", "several channels", "not 16-bit", "no words", "m
 def printable(text: str) -> str:
     """A corpus's text must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def command_line(arguments: list[str]) -> str:
+    """A `lightning-tts` command, quoted for this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return printable(join(["lightning-tts", *arguments]))
 
 
 def problem_line(problem: Problem) -> str:

@@ -3,7 +3,7 @@
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,10 +20,14 @@ from lightning_tts.data.report import problem_list
 from lightning_tts.data.shares import ShareLoader, scoring_assignments
 from lightning_tts.errors import UserError, warn
 from lightning_tts.inference.loading import device_of, load_for_inference
+from lightning_tts.inference.mistakes import count_errors, worst_utterances, write_trn
 from lightning_tts.inference.scoring import Record, assess, pool
-from lightning_tts.inference.voice import seeded, speak
+from lightning_tts.inference.search import Search, path_finder
+from lightning_tts.inference.speaking import seeded
+from lightning_tts.inference.voice_critic import Listening, VoiceCritic
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.runs.saved_model import load_model
+from lightning_tts.text.normalize import is_spaced
 
 
 class Job(NamedTuple):
@@ -31,17 +35,25 @@ class Job(NamedTuple):
     checkpoint: str
     devices: list[str]
     memory_limit: str | None
+    search: Search | None
+    listening: Listening
 
 
-def evaluate(job: Job, data: Path | None) -> dict[str, Any]:
+def evaluate(
+    job: Job, data: Path | None, split: str | None, trn_folder: Path | None
+) -> dict[str, Any]:
     run = RunFolder(job.model)
     config = load_model(job.model, job.checkpoint).config
+    if config.is_tts and (job.search or trn_folder):
+        raise UserError(f"{job.model}: holds a voice. Search and --trn are for recognisers.")
+    if not config.is_tts and job.listening != Listening():
+        raise UserError(f"{job.model}: holds a recogniser. Those options are for voices.")
     if run.config_file.is_file():
         config = read_config(run.config_file)
     elif data is None:
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     corpus = PreparedCorpus.load(run.corpus_file) if data is None else _read(data, config)
-    utterances = [u for u in corpus.utterances if u.is_test] or corpus.dev
+    utterances = _choose(corpus, split)
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
 
@@ -55,16 +67,41 @@ def evaluate(job: Job, data: Path | None) -> dict[str, Any]:
     if not records:
         raise UserError("no audio could be read. If the corpus has moved, give --data PATH.")
 
-    sets = {}
+    by_words, sets = is_spaced(config.text.language), {}
     for name in sorted({utterance.split for utterance in utterances}):
-        ids = [utterance.id for utterance in utterances if utterance.split == name]
-        if scored := [records[i] for i in ids if i in records]:
-            is_partial = name in corpus.partial_sets or len(scored) < len(ids)
-            sets[name] = pool(scored) | {"partial": is_partial}
-    result: dict[str, Any] = pool([records[name] for name in sorted(records)]) | {"sets": sets}
+        speakers = {u.id: u.speaker for u in utterances if u.split == name}
+        if scored := [records[i] for i in speakers if i in records]:
+            is_partial = name in corpus.partial_sets or len(scored) < len(speakers)
+            sets[name] = _figures(scored, config) | {"partial": is_partial}
+            if trn_folder:
+                write_trn(trn_folder / name, scored, speakers, by_words=by_words)
+    pooled = [records[name] for name in sorted(records)]
+    result = _figures(pooled, config) | {"sets": sets}
+    if not config.is_tts:
+        result["decoding"] = _describe(job.search)
+        result["worst"] = worst_utterances(pooled, by_words=by_words)
     if corpus.layout == "CSJ":  # A CER means little without these.
         result["csj"] = {"merging": config.data.csj.merging, "text": config.data.csj.text}
     return result
+
+
+def _figures(records: list[Record], config: Config) -> dict[str, Any]:
+    units = {} if config.is_tts else {"words": True, "characters": False}
+    return pool(records) | {unit: count_errors(records, by_words=x) for unit, x in units.items()}
+
+
+def _describe(search: Search | None) -> str:
+    if search is None:
+        return "greedy"
+    return ", ".join(f"{key} {x}" for key, x in asdict(search).items() if x is not None)
+
+
+def _choose(corpus: PreparedCorpus, split: str | None) -> list[Utterance]:
+    if split is None:
+        return [utterance for utterance in corpus.utterances if utterance.is_test] or corpus.dev
+    if split not in (splits := sorted({utterance.split for utterance in corpus.utterances})):
+        raise UserError(f"--split {split}: the corpus's sets are {', '.join(splits)}.")
+    return [utterance for utterance in corpus.utterances if utterance.split == split]
 
 
 def _read(data: Path, config: Config) -> PreparedCorpus:
@@ -94,35 +131,15 @@ def _score_share(job: Job, config: Config, utterances: list[Utterance], rank: in
     model, governor = load_for_inference(
         job.model, job.devices[rank], None, job.checkpoint, job.memory_limit
     )
+    work = partial(assess, model, find_path=path_finder(model, job.model, job.search))
+    critic = VoiceCritic(model, governor, job.listening) if config.is_tts else None
     loader, records = ShareLoader(config, model.symbols), []
     with seeded(device_of(model), config.seed):
         for assignment in scoring_assignments(utterances, config, rank, len(job.devices)):
             share = loader[assignment]
             for name, cause in share.unreadable.items():
                 warn(f"{name} is not scored: {cause}")
-            for piece in governor.run(share.examples, partial(assess, model)):
-                records += piece
-        if config.is_tts:
-            spoken = speak(model, governor, [record["text"] for record in records])
-            for record, (_, speech) in zip(records, spoken, strict=True):
-                record["stop_rate"] = float(speech.stopped)
+            spoken = critic.judge(share.examples) if critic else {}
+            for piece in governor.run(share.examples, work):
+                records += [record | spoken.get(record["id"], {}) for record in piece]
     return records
-
-
-def format_scores(result: dict[str, Any]) -> list[str]:
-    titles = {"cer": "CER %", "wer": "WER %"}
-    if "cer" not in result:
-        titles = {"loss": "loss", "alignment": "alignment", "stop_rate": "stop rate"}
-    rows = {
-        name + " (partial)" * scores["partial"]: scores for name, scores in result["sets"].items()
-    }
-    rows |= {"all": result} if len(rows) > 1 else {}
-    lines = [
-        f"{'set':<20}{'utterances':>11}" + "".join(f"{title:>11}" for title in titles.values())
-    ]
-    for name, scores in rows.items():
-        figures = "".join(f"{scores[key]:>11.2f}" for key in titles)
-        lines.append(f"{name:<20}{scores['utterances']:>11,}{figures}")
-    if "csj" in result:
-        lines.append("CSJ with {merging} merging and {text} text.".format(**result["csj"]))
-    return lines

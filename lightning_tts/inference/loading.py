@@ -1,6 +1,8 @@
 """Puts a saved model on a device, with a governor that keeps it within memory."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -9,6 +11,8 @@ from lightning_tts.memory.budget import claim_memory
 from lightning_tts.memory.failures import first_line, is_out_of_memory, release_memory
 from lightning_tts.memory.governor import Governor, Limits
 from lightning_tts.runs.saved_model import SavedModel, load_model
+
+T = TypeVar("T")
 
 _BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
 _ENOUGH_FRAMES = 16_000  # a larger batch is no faster
@@ -30,16 +34,9 @@ def load_for_inference(
     device = torch.device(device or ("cuda:0" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
-    try:
-        budget = claim_memory(memory_limit, device)
-        model.network.to(device)
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        warn(f"the model does not fit on {device} ({first_line(error)}). Using the CPU.")
-        model.network.cpu()
-        release_memory()
-        budget = claim_memory(None, torch.device("cpu"))
+    budget = on_device_or_cpu(
+        model.network, device, lambda on: claim_memory(memory_limit if on == device else None, on)
+    )
     spare = budget - sum(weight.nbytes for weight in model.network.parameters())
     frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
     return model, Governor(Limits(frames, frames))
@@ -47,3 +44,19 @@ def load_for_inference(
 
 def device_of(model: SavedModel) -> torch.device:
     return next(model.network.parameters()).device
+
+
+def on_device_or_cpu(
+    network: torch.nn.Module, device: torch.device, work: Callable[[torch.device], T]
+) -> T:
+    """Move `network` and do `work` there. Slow is better than not at all."""
+    try:
+        network.to(device)
+        return work(device)
+    except RuntimeError as error:
+        if device.type == "cpu" or not is_out_of_memory(error):
+            raise
+        warn(f"there is no room on {device} ({first_line(error)}). Using the CPU.")
+    network.cpu()
+    release_memory()
+    return work(torch.device("cpu"))

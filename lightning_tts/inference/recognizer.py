@@ -12,13 +12,15 @@ from lightning_tts.audio.features import LogMel, resample, standardize
 from lightning_tts.audio.files import open_audio
 from lightning_tts.data.examples import Example, collate
 from lightning_tts.inference.loading import device_of, load_for_inference
+from lightning_tts.inference.scoring import PathFinder
+from lightning_tts.inference.search import Search, path_finder
 from lightning_tts.memory.governor import Governor
-from lightning_tts.models.conformer import FRAMES_PER_STEP, ConformerCTC
+from lightning_tts.models.ctc import FRAMES_PER_STEP, CTCModel
 from lightning_tts.runs.saved_model import SavedModel
+from lightning_tts.text.normalize import is_spaced
 
-# A long recording is heard in windows, each ending at the quietest moment of its second half.
-_WINDOW_SECONDS = 15
-_QUIET_SECONDS = 0.2
+_QUIET_SECONDS = 0.4  # longer than the gaps within a phrase
+_LEAST_WINDOW_FRACTION = 0.2
 _WORD_GAP_SECONDS = 0.6  # ends a word in a language that is written without spaces
 
 
@@ -34,38 +36,42 @@ class Transcript(NamedTuple):
 
 
 class Recognizer:
-    """A trained CTC model with greedy decoding: `Recognizer.load(folder).transcribe(path).text`."""
+    """A trained CTC model: `Recognizer.load(folder).transcribe(path).text`."""
 
-    def __init__(self, model: SavedModel, governor: Governor) -> None:
-        self._model, self._governor = model, governor
-        self._log_mel = LogMel(model.config.features)
+    def __init__(self, model: SavedModel, governor: Governor, find_path: PathFinder) -> None:
+        assert isinstance(model.network, CTCModel)
+        self._model, self._network, self._governor = model, model.network, governor
+        self._find_path, self._log_mel = find_path, LogMel(model.config.features)
+        self._space = " " * is_spaced(model.config.text.language)
 
     @classmethod
     def load(
-        cls, path: str | Path, *, device: str | None = None, memory_limit: str | None = None
-    ) -> "Recognizer":
-        """path: a run folder or a saved model. device: by default a GPU if there is one."""
-        return cls(*load_for_inference(path, device, "asr", memory_limit=memory_limit))
+        cls, path: str | Path, *, device: str | None = None, memory_limit: str | None = None,
+        search: Search | None = None,
+    ) -> "Recognizer":  # fmt: skip
+        """path: a run folder or a saved model. device: by default a GPU if there is one.
+
+        Without `search`, decoding is greedy.
+        """
+        model, governor = load_for_inference(path, device, "asr", memory_limit=memory_limit)
+        return cls(model, governor, path_finder(model, Path(path), search))
 
     def transcribe(self, path: str | Path) -> Transcript:
         """Channels are mixed and the rate is converted. Raises `UserError` for a bad file."""
         words = []
-        for start, wave, rate_hz in _windows(path):
+        for start, wave, rate_hz in _windows(path, self._network.config.window_seconds):
             wave = resample(wave, rate_hz, self._model.config.features.sample_rate_hz)
             mel = standardize(self._log_mel(wave)).numpy()
             example = Example(str(path), "", mel, np.zeros(0, dtype=np.int64))
             words += self._words(self._governor.run([example], self._best_path)[0], start)
-        is_spaced = " " in self._model.symbols.names or all(word.text.isascii() for word in words)
-        return Transcript((" " * is_spaced).join(word.text for word in words), words)
+        return Transcript(self._space.join(word.text for word in words), words)
 
     @torch.no_grad()
     def _best_path(self, piece: list[Example], recompute: bool) -> list[int]:
-        network, batch = self._model.network, collate(piece, device_of(self._model))
-        assert isinstance(network, ConformerCTC)
-        return network.best_paths(*network(batch.mels, batch.num_frames, recompute))[0]
+        encoding = self._network(collate(piece, device_of(self._model)), recompute)
+        return self._find_path(self._network.log_probs(encoding.states[0]))
 
     def _words(self, path: list[int], offset: float) -> list[Word]:
-        names = self._model.symbols.names
         step_seconds = FRAMES_PER_STEP / self._model.config.features.frames_per_second
         words: list[Word] = []
         is_open, step = False, 0
@@ -73,30 +79,41 @@ class Recognizer:
             start = round(offset + step * step_seconds, 3)
             step += len(list(run))
             end = round(offset + step * step_seconds, 3)
-            if names[token] == " ":
-                is_open = False
-            elif token and is_open and (" " in names or start - words[-1].end < _WORD_GAP_SECONDS):
-                words[-1] = Word(words[-1].text + names[token], words[-1].start, end)
-            elif token:
-                words.append(Word(names[token], start, end))
+            name = self._model.symbols.names[token] if token else ""
+            if is_open and not self._space:
+                is_open = start - words[-1].end < _WORD_GAP_SECONDS
+            elif name.startswith(" "):
+                is_open, name = False, name[1:]
+            if name and is_open:
+                words[-1] = Word(words[-1].text + name, words[-1].start, end)
+            elif name:
+                words.append(Word(name, start, end))
                 is_open = True
         return words
 
 
-def _windows(path: str | Path) -> Iterator[tuple[float, torch.Tensor, int]]:
-    """Each window's start in seconds, its mono samples, and their rate."""
+def _windows(path: str | Path, most_seconds: float) -> Iterator[tuple[float, torch.Tensor, int]]:
+    """Each window's start in seconds, its mono samples, and their rate. They end in pauses."""
     with open_audio(path) as file:
-        rate_hz, size = file.samplerate, _WINDOW_SECONDS * file.samplerate
+        rate_hz, size = file.samplerate, int(most_seconds * file.samplerate)
         start, wave = 0, torch.zeros(0)
         while True:
             block = file.read(size - len(wave), dtype="float32", always_2d=True)
             wave = torch.cat([wave, torch.from_numpy(block).mean(dim=1).nan_to_num(0, 0, 0)])
             if len(wave) == 0:
                 return
-            end = len(wave)
-            if end == size and file.tell() < file.frames:
-                span = max(int(_QUIET_SECONDS * rate_hz), 4)
-                power = wave[size // 2 :].square().unfold(0, span, span // 4).sum(dim=1)
-                end = size // 2 + int(power.argmin()) * (span // 4) + span // 2
+            is_last = len(wave) < size or file.tell() >= file.frames
+            end = len(wave) if is_last else _quietest_moment(wave, rate_hz)
             yield start / rate_hz, wave[:end], rate_hz
             start, wave = start + end, wave[end:]
+
+
+def _quietest_moment(wave: torch.Tensor, rate_hz: int) -> int:
+    first, hop = int(_LEAST_WINDOW_FRACTION * len(wave)), max(rate_hz // 100, 1)
+    # Differences, so that hum and offset count for little, and weak consonants for more.
+    power = wave[first:].diff().square().unfold(0, hop, hop).mean(dim=1)
+    level = (power + 1e-10).log()
+    span = min(round(_QUIET_SECONDS * rate_hz / hop), len(level))
+    # The middle weighs most, so that a shorter pause is cut in its middle too.
+    weights = torch.hann_window(span + 2, periodic=False)[1:-1]
+    return first + (int((level.unfold(0, span, 1) @ weights).argmin()) + span // 2) * hop

@@ -1,8 +1,5 @@
 """What happens once before any rank trains, and once after."""
 
-import os
-import shlex
-import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -57,7 +54,9 @@ def opened_run(config: Config) -> Iterator[RunFolder]:
         commands = _next_commands(run, config, corpus)
         del corpus  # The ranks read their own copy.
         yield run
-    print(f"Samples are in {run.samples}. Try next:", *commands, sep="\n  ", flush=True)
+    print(
+        f"Curves and samples are in {run.report_file}. Try next:", *commands, sep="\n  ", flush=True
+    )
 
 
 def _next_commands(run: RunFolder, config: Config, corpus: PreparedCorpus) -> list[str]:
@@ -67,6 +66,6 @@ def _next_commands(run: RunFolder, config: Config, corpus: PreparedCorpus) -> li
     )
     commands = [["transcribe", folder, example.audio.path], ["evaluate", folder]]
     if config.is_tts:
-        commands[0] = ["synthesize", folder, example.text.lstrip("- "), "-o", "out.wav"]
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    return [report.printable(join(["lightning-tts", *command])) for command in commands]
+        text = "Some text." if config.text.phonemes else example.text.lstrip("- ")
+        commands[0] = ["synthesize", folder, text, "-o", "out.wav"]
+    return [report.command_line(command) for command in commands]

@@ -32,6 +32,14 @@ class Source(NamedTuple):
     def select(self, rows: Tensor) -> "Source":
         return Source(self.memory[rows], self.keys[rows], self.blocked[rows], *self[3:])
 
+    def around(self, centres: Tensor, behind: int, ahead: int) -> "Source":
+        """With every token hidden but those near each row's centre."""
+        offsets = (
+            torch.arange(self.blocked.shape[2], device=centres.device) - centres[:, None, None]
+        )
+        is_far = (offsets < -behind) | (offsets > ahead)
+        return self._replace(blocked=self.blocked.masked_fill(is_far, -torch.inf))
+
     def energies(self, padded_history: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
         """Returns (batch, energies, tokens), and the windows that the location kernel saw."""
         windows = padded_history.unfold(2, self.keys.shape[2], 1).flatten(1, 2)

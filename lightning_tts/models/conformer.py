@@ -1,23 +1,15 @@
-"""Conformer (Gulati et al., 2020) with rotary positions, LayerNorm throughout, and a CTC head."""
-
-from itertools import groupby, pairwise
+"""Conformer (Gulati et al., 2020) with rotary positions, and LayerNorm throughout."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_tts.config.schema import ConformerConfig
-from lightning_tts.models.batch import Batch
+from lightning_tts.config.schema import CTCConfig
 from lightning_tts.models.layers import (
     MaskedConv,
     at_least_float32,
     dropout,
-    in_slices,
-    length_mask,
 )
-
-FRAMES_PER_STEP = 4
-_SLICE_STEPS = 1024  # recomputed at once
 
 
 class Subsampling(nn.Module):
@@ -89,7 +81,7 @@ class Convolution(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, config: ConformerConfig) -> None:
+    def __init__(self, config: CTCConfig) -> None:
         super().__init__()
         self.dropout = config.dropout * config.use_dropout
         self.head_dim = config.dim // config.heads
@@ -107,61 +99,3 @@ class Block(nn.Module):
         x = add(self.convolution(x, mask))
         x = add(self.attention(x, mask, rotary_turns(x.shape[1], self.head_dim, x.device)))
         return self.norm(add(self.after(x), 0.5))
-
-
-class ConformerCTC(nn.Module):
-    def __init__(self, config: ConformerConfig, n_mels: int, num_symbols: int) -> None:
-        super().__init__()
-        self.subsampling = Subsampling(n_mels, config.subsampling_channels, config.dim)
-        self.blocks = nn.ModuleList(Block(config) for _ in range(config.layers))
-        self.head = nn.Linear(config.dim, num_symbols)
-
-    def forward(
-        self, mels: Tensor, num_frames: Tensor, recompute: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """mels: (batch, frames, n_mels). Returns states (batch, steps, dim) and steps (batch,)."""
-        positions = _SLICE_STEPS if recompute else None
-        mels = mels * length_mask(num_frames, mels.shape[1])[..., None]
-        x = in_slices(self.subsampling, mels, positions=positions)
-        num_steps = (num_frames + FRAMES_PER_STEP - 1) // FRAMES_PER_STEP
-        mask = length_mask(num_steps, x.shape[1])
-        for block in self.blocks:
-            x = in_slices(block, x, mask, positions=positions)
-        return x, num_steps
-
-    def ctc_loss(self, states: Tensor, num_steps: Tensor, batch: Batch, recompute: bool) -> Tensor:
-        """Each utterance's negative log-likelihood, (batch,)."""
-        inputs = states, num_steps, batch.tokens, batch.num_tokens
-        return in_slices(
-            self._ctc_loss, *inputs, positions=_SLICE_STEPS // 2 if recompute else None
-        )
-
-    def _ctc_loss(self, states: Tensor, *lengths_and_tokens: Tensor) -> Tensor:
-        scores = at_least_float32(self.head(states)).log_softmax(dim=2).transpose(0, 1)
-        # CTC's backward has no deterministic CUDA kernel.
-        device = "cpu" if torch.are_deterministic_algorithms_enabled() else scores.device
-        num_steps, tokens, num_tokens = (x.to(device) for x in lengths_and_tokens)
-        # Training holds only texts that fit their audio; validation holds the others too.
-        losses = F.ctc_loss(
-            scores.to(device), tokens, num_steps, num_tokens, reduction="none",
-            zero_infinity=not self.training,
-        )  # fmt: skip
-        return losses.to(states.device)
-
-    def best_paths(self, states: Tensor, num_steps: Tensor) -> list[list[int]]:
-        """Each utterance's likeliest symbol at every step."""
-        paths = torch.stack([self.head(row).argmax(dim=1) for row in states]).tolist()
-        return [path[:steps] for path, steps in zip(paths, num_steps.tolist(), strict=True)]
-
-
-def collapse(path: list[int]) -> list[int]:
-    """Greedy CTC decoding: merge repeats, then drop blanks."""
-    return [token for token, _ in groupby(path) if token]
-
-
-def fits_ctc(text: str, num_frames: int) -> bool:
-    # CTC merges equal neighbours, so a doubled character needs a blank step between its copies.
-    num_steps = -(-num_frames // FRAMES_PER_STEP)
-    return num_steps >= 2 * len(text) or num_steps >= len(text) + sum(
-        a == b for a, b in pairwise(text)
-    )

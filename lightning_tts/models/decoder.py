@@ -36,9 +36,10 @@ class LSTMWeights(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, config: Tacotron2Config, n_mels: int) -> None:
+    def __init__(self, config: Tacotron2Config, n_mels: int, reduction_factor: int) -> None:
         super().__init__()
-        self.width = config.decoder_dim
+        self.width, self.n_mels = config.decoder_dim, n_mels
+        self.reduction_factor = reduction_factor  # may be lowered later
         self.prenet_dropout = config.prenet_dropout * config.use_dropout
         self.dropout = config.decoder_dropout * config.use_dropout
         state_dim, energies = self.width + config.encoder_dim, config.attention_dim
@@ -54,7 +55,7 @@ class Decoder(nn.Module):
         self.location_dense = nn.Linear(config.location_filters, energies, bias=False)
         self.score = nn.Linear(energies, 1, bias=False)
         self.decoder_lstm = LSTMWeights(state_dim, self.width, self.width)
-        self.frames = nn.Linear(state_dim, config.reduction_factor * n_mels)
+        self.frames = nn.Linear(state_dim, reduction_factor * n_mels)
         self.stop = nn.Linear(state_dim, 1)
         for layer in (self.query, self.key, self.location_dense):
             nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain("tanh"))
@@ -118,8 +119,9 @@ class Decoder(nn.Module):
             hidden, cell = LSTMSteps.apply(x, second.state, state.hidden, state.cell, keep)
 
         x = torch.cat([hidden, attended[..., self.width :]], dim=2)
+        frames = self.frames(x)[..., : self.reduction_factor * self.n_mels].contiguous()
         # Detached, so that the stop loss trains its own layer and leaves the speech alone.
-        outputs = self.frames(x), self.stop(x.detach())[..., 0], histories[:, :, 0].clone()
+        outputs = frames, self.stop(x.detach())[..., 0], histories[:, :, 0].clone()
         # Copies: a view would keep the whole run's buffer alive.
         last = attended[-1].clone(), attention_cell, histories[-1].clone(), hidden[-1].clone(), cell
         return *outputs, *last

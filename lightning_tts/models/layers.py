@@ -51,6 +51,24 @@ class MaskedConv(nn.Conv1d):
         return image.permute(0, 2, 3, 1).squeeze(1)
 
 
+def reversed_order(lengths: Tensor, size: int) -> Tensor:
+    """(batch, size) indices that reverse each row up to its length."""
+    return (lengths[:, None] - 1 - torch.arange(size, device=lengths.device)) % size
+
+
+def both_ways(
+    rightward: nn.RNNBase, leftward: nn.RNNBase, x: Tensor, lengths: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The two halves of a bidirectional layer on (batch, time, channels)."""
+    # Reversing each row within its length keeps padding last in both directions. A packed
+    # sequence would do the same, but needs its lengths on the host and is slow on a CPU.
+    order = reversed_order(lengths, x.shape[1])[..., None]
+    with torch.autocast(x.device.type, enabled=False):
+        x = at_least_float32(x)
+        back = leftward(x.take_along_dim(order, dim=1))[0].take_along_dim(order, dim=1)
+        return rightward(x)[0], back
+
+
 def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
     """`function(*inputs)`, keeping nothing for backward but the inputs."""
     if not torch.is_grad_enabled():

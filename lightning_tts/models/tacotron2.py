@@ -1,5 +1,6 @@
 """Tacotron2 (Shen et al., 2018): characters to log-mel frames."""
 
+import math
 from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,11 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_tts.config.schema import Tacotron2Config
+from lightning_tts.config.units import parse_schedule
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.decoder import Decoder, State
 from lightning_tts.models.layers import (
     MaskedConv,
     at_least_float32,
+    both_ways,
     dropout,
     in_slices,
     length_mask,
@@ -22,16 +25,27 @@ from lightning_tts.models.layers import (
 _KERNEL = 5
 _SLICE_POSITIONS = 1024  # frames or tokens recomputed at once
 _STEPS_BETWEEN_STOP_CHECKS = 8  # a check makes a GPU wait for the host
+_WINDOW_BEHIND, _WINDOW_AHEAD = 3, 4  # symbols, around the furthest that attention has reached
 
 
-class Prediction(NamedTuple):
-    """Teacher-forced output, with frames rounded up to whole decoder steps."""
+class Decoded(NamedTuple):
+    """One decoder's teacher-forced output, with frames rounded up to whole steps."""
 
-    coarse: Tensor  # (batch, frames, n_mels), before the postnet
-    mels: Tensor  # the same, after it
+    mels: Tensor  # (batch, frames, n_mels)
     stop_logits: Tensor  # (batch, steps)
     attention: Tensor  # (batch, steps, tokens)
     num_steps: Tensor  # (batch,)
+    reduction_factor: int
+
+    @property
+    def num_frames(self) -> Tensor:
+        return self.num_steps * self.reduction_factor
+
+
+class Prediction(NamedTuple):
+    mels: Tensor  # those of `decoded`, after the postnet
+    decoded: Decoded
+    coarse: Decoded | None  # from the second decoder, if there is one
 
 
 class Speech(NamedTuple):
@@ -84,18 +98,7 @@ class Encoder(nn.Module):
 
     def forward(self, tokens: Tensor, num_tokens: Tensor) -> Tensor:
         x = self.stack(self.embedding(tokens), length_mask(num_tokens, tokens.shape[1]))
-        # Reversing each text within its length keeps padding last in both directions. A packed
-        # sequence would do the same, but needs its lengths on the host and is slow on a CPU.
-        order = reversed_order(num_tokens, tokens.shape[1])[..., None]
-        with torch.autocast(x.device.type, enabled=False):
-            x = x.to(self.embedding.weight.dtype)
-            leftward = self.leftward(x.take_along_dim(order, dim=1))[0].take_along_dim(order, dim=1)
-            return torch.cat([self.rightward(x)[0], leftward], dim=2)
-
-
-def reversed_order(lengths: Tensor, size: int) -> Tensor:
-    """(batch, size) indices that reverse each row up to its length."""
-    return (lengths[:, None] - 1 - torch.arange(size, device=lengths.device)) % size
+        return torch.cat(both_ways(self.rightward, self.leftward, x, num_tokens), dim=2)
 
 
 class Postnet(nn.Module):
@@ -114,40 +117,68 @@ class Tacotron2(nn.Module):
         super().__init__()
         self.config, self.n_mels = config, n_mels
         self.encoder = Encoder(config, num_symbols)
-        self.decoder = Decoder(config, n_mels)
+        self.decoder = Decoder(config, n_mels, config.reduction_factor)
         self.postnet = Postnet(config, n_mels)
+        coarse = config.coarse_reduction_factor
+        self.coarse_decoder = Decoder(config, n_mels, coarse) if coarse else None
+        self.follow_schedule(
+            math.inf
+        )  # The last factor takes the most memory, so it is planned for.
+
+    def follow_schedule(self, step: float) -> None:
+        """Take the reduction factor of this training step."""
+        schedule = self.config.reduction_schedule
+        due = [r for start, r in parse_schedule(schedule) if start <= step] if schedule else []
+        self.decoder.reduction_factor = min([self.config.reduction_factor, *due])
 
     def forward(self, batch: Batch, recompute: bool = False) -> Prediction:
         """Predict each step's frames from the true frame before it."""
-        r, positions = self.config.reduction_factor, _SLICE_POSITIONS if recompute else None
+        positions = _SLICE_POSITIONS if recompute else None
         memory = in_slices(self.encoder, batch.tokens, batch.num_tokens, positions=positions)
-        source, state = self.decoder.start(memory, length_mask(batch.num_tokens, memory.shape[1]))
-        previous = (batch.mels[:, r - 1 : -1 : r] - self.config.mel_mean) / self.config.mel_std
-        previous = F.pad(previous, (0, 0, 1, 0))
-        coarse, stop_logits, attention, _ = self.decoder(previous, source, state, recompute)
-        num_steps = (batch.num_frames + r - 1) // r
-        mask = length_mask(num_steps * r, coarse.shape[1])
-        mels = in_slices(self.postnet, coarse, mask, positions=positions)
+        frames, decoded = self._teach(self.decoder, memory, batch, recompute)
+        mask = length_mask(decoded.num_frames, frames.shape[1])
+        mels = self._to_log_mel(in_slices(self.postnet, frames, mask, positions=positions))
+        if self.coarse_decoder is None:
+            return Prediction(mels, decoded, None)
         return Prediction(
-            self._to_log_mel(coarse), self._to_log_mel(mels), stop_logits, attention, num_steps
+            mels, decoded, self._teach(self.coarse_decoder, memory, batch, recompute)[1]
         )
 
+    def _teach(
+        self, decoder: Decoder, memory: Tensor, batch: Batch, recompute: bool
+    ) -> tuple[Tensor, Decoded]:
+        """Also returns the frames in the model's own units."""
+        r = decoder.reduction_factor
+        source, state = decoder.start(memory, length_mask(batch.num_tokens, memory.shape[1]))
+        previous = (batch.mels[:, r - 1 : -1 : r] - self.config.mel_mean) / self.config.mel_std
+        previous = F.pad(previous, (0, 0, 1, 0))
+        frames, stop_logits, attention, _ = decoder(previous, source, state, recompute)
+        num_steps = (batch.num_frames + r - 1) // r
+        return frames, Decoded(self._to_log_mel(frames), stop_logits, attention, num_steps, r)
+
     @torch.no_grad()
-    def generate(self, tokens: Tensor, num_tokens: Tensor, max_frames: Tensor) -> list[Speech]:
+    def generate(
+        self, tokens: Tensor, num_tokens: Tensor, max_frames: Tensor, attention_window: bool = False
+    ) -> list[Speech]:
         """Speak each text until its stop token fires, or for its `max_frames`: (batch,)."""
-        r, batch = self.config.reduction_factor, len(tokens)
+        r, batch = self.decoder.reduction_factor, len(tokens)
         memory = self.encoder(tokens, num_tokens)
         source, state = self.decoder.start(memory, length_mask(num_tokens, memory.shape[1]))
         num_steps = (max_frames + r - 1) // r  # lowered to the step at which a text stops
         stopped = torch.zeros_like(num_steps, dtype=torch.bool)
         most_steps = int(num_steps.max())
-        coarse = memory.new_zeros(batch, most_steps, r, self.n_mels)
+        spoken = memory.new_zeros(batch, most_steps, r, self.n_mels)
         attention = memory.new_zeros(batch, most_steps, tokens.shape[1])
         rows = torch.arange(batch, device=memory.device)  # finished texts leave the batch
         frames = memory.new_zeros(batch, 1, self.n_mels)
+        reached = torch.zeros_like(num_steps)
         for step in range(most_steps):
-            frames, stop_logits, weights, state = self.decoder(frames[:, -1:], source, state)
-            coarse[rows, step], attention[rows, step] = frames, weights[:, 0]
+            visible = source
+            if attention_window:
+                reached[rows] = reached[rows].maximum(state.history[:, 0].argmax(dim=1))
+                visible = source.around(reached[rows], _WINDOW_BEHIND, _WINDOW_AHEAD)
+            frames, stop_logits, weights, state = self.decoder(frames[:, -1:], visible, state)
+            spoken[rows, step], attention[rows, step] = frames, weights[:, 0]
             stops = (stop_logits[:, 0] > 0) & (step < num_steps[rows])
             stopped[rows] |= stops
             num_steps[rows] = num_steps[rows].masked_fill(stops, step + 1)
@@ -158,8 +189,8 @@ class Tacotron2(nn.Module):
                 if len(going) < len(rows):
                     rows, frames, source = rows[going], frames[going], source.select(going)
                     state = State(*(x[going] for x in state))
-        coarse = coarse[:, : int(num_steps.max())].flatten(1, 2)
-        mels = self._to_log_mel(self.postnet(coarse, length_mask(num_steps * r, coarse.shape[1])))
+        spoken = spoken[:, : int(num_steps.max())].flatten(1, 2)
+        mels = self._to_log_mel(self.postnet(spoken, length_mask(num_steps * r, spoken.shape[1])))
         ends = zip(num_steps.tolist(), num_tokens.tolist(), stopped.tolist(), strict=True)
         return [
             Speech(mels[row, : steps * r], attention[row, :steps, :count], has_stopped)

@@ -1,79 +1,144 @@
 """How a teacher-forced prediction is judged. Every figure is per utterance: shape (batch,)."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_tts.config.schema import Tacotron2Config
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.layers import at_least_float32, length_mask
-from lightning_tts.models.tacotron2 import Prediction, Tacotron2, reversed_order
+from lightning_tts.models.layers import at_least_float32, length_mask, reversed_order
+from lightning_tts.models.tacotron2 import Decoded, Prediction, Tacotron2
 
 _STOP_POSITIVE_WEIGHT = 5.0  # an utterance has one last step among hundreds
-_FULL_TEXT_GAIN = 0.25  # a reversed text that raises the error by this part counts as fully read
+_FULL_TEXT_GAIN = math.log(1.25)  # a wrong text that raises the error so much is fully read
+_SSIM_WINDOW = 7  # frames and bands
+_SSIM_FLOOR, _SSIM_RANGE = -11.5, 14.0  # log-mels lie within this range above this floor
+
+
+def loss_weights(config: Tacotron2Config) -> dict[str, float]:
+    """The losses that these settings log."""
+    weights = {"decoder_loss": 1.0, "postnet_loss": 1.0}
+    weights |= {"stop_loss": config.stop_weight, "guide_loss": config.guide_weight}
+    if config.coarse_reduction_factor:
+        weights |= {"coarse_loss": 1.0, "consistency_loss": config.consistency_weight}
+    optional = {"ssim_loss": config.ssim_weight, "differential_loss": config.differential_weight}
+    return weights | {name: weight for name, weight in optional.items() if weight}
 
 
 def tacotron2_losses(
     prediction: Prediction, batch: Batch, config: Tacotron2Config
 ) -> dict[str, Tensor]:
     """`loss`, and the parts that it weighs."""
-    num_steps = prediction.num_steps
-    steps = torch.arange(prediction.stop_logits.shape[1], device=num_steps.device)
-    logits = at_least_float32(prediction.stop_logits)
-    is_last = (steps == num_steps[:, None] - 1).to(logits.dtype)
-    stop = F.binary_cross_entropy_with_logits(logits, is_last, reduction="none")
+    mels, decoded, coarse = prediction
+    target, num_frames = _target(decoded, batch), decoded.num_frames
     parts = {
-        "decoder_loss": _mel_error(prediction.coarse, num_steps, batch, config),
-        "postnet_loss": _mel_error(prediction.mels, num_steps, batch, config),
-        "stop_loss": _mean(stop * (1 + (_STOP_POSITIVE_WEIGHT - 1) * is_last), num_steps),
-        "guide_loss": _off_diagonal(prediction, batch.num_tokens, config.guide_width),
+        "decoder_loss": _squared_error(decoded.mels, target, num_frames, config),
+        "postnet_loss": _squared_error(mels, target, num_frames, config),
+        "stop_loss": _stop_error(decoded),
+        "guide_loss": _off_diagonal(decoded, batch.num_tokens, config.guide_width),
     }
-    loss = parts["decoder_loss"] + parts["postnet_loss"]
-    loss = (
-        loss + config.stop_weight * parts["stop_loss"] + config.guide_weight * parts["guide_loss"]
-    )
-    return {"loss": loss, **parts}
+    if coarse is not None:
+        parts["coarse_loss"] = (
+            _squared_error(coarse.mels, _target(coarse, batch), coarse.num_frames, config)
+            + config.stop_weight * _stop_error(coarse)
+            + config.guide_weight * _off_diagonal(coarse, batch.num_tokens, config.guide_width)
+        )
+        parts["consistency_loss"] = _disagreement(decoded, coarse)
+    if config.ssim_weight:
+        parts["ssim_loss"] = _dissimilarity(mels, target, num_frames)
+    if config.differential_weight:
+        changes = (mels - target).diff(dim=1).abs().mean(dim=2)
+        parts["differential_loss"] = _mean(changes, num_frames - 1) / config.mel_std
+    weighed = [weight * parts[name] for name, weight in loss_weights(config).items()]
+    return {"loss": torch.stack(weighed).sum(dim=0), **parts}
 
 
 def _mean(values: Tensor, lengths: Tensor) -> Tensor:
-    return (values * length_mask(lengths, values.shape[1])).sum(dim=1) / lengths
+    return (values * length_mask(lengths, values.shape[1])).sum(dim=1) / lengths.clamp(min=1)
 
 
-def _mel_error(mels: Tensor, num_steps: Tensor, batch: Batch, config: Tacotron2Config) -> Tensor:
+def _target(decoded: Decoded, batch: Batch) -> Tensor:
     # The last step may overhang the recording; it is taught to hold the final frame.
-    frames = torch.arange(mels.shape[1], device=mels.device).minimum(batch.num_frames[:, None] - 1)
-    error = (mels - batch.mels.take_along_dim(frames[..., None], dim=1)).square().mean(dim=2)
-    return _mean(error, num_steps * config.reduction_factor) / config.mel_std**2
+    frames = torch.arange(decoded.mels.shape[1], device=batch.mels.device)
+    return batch.mels.take_along_dim(frames.minimum(batch.num_frames[:, None] - 1)[..., None], 1)
 
 
-def _off_diagonal(prediction: Prediction, num_tokens: Tensor, width: float) -> Tensor:
+def _squared_error(
+    mels: Tensor, target: Tensor, num_frames: Tensor, config: Tacotron2Config
+) -> Tensor:
+    return _mean((mels - target).square().mean(dim=2), num_frames) / config.mel_std**2
+
+
+def _stop_error(decoded: Decoded) -> Tensor:
+    logits, num_steps = at_least_float32(decoded.stop_logits), decoded.num_steps
+    steps = torch.arange(logits.shape[1], device=logits.device)
+    is_last = (steps == num_steps[:, None] - 1).to(logits.dtype)
+    errors = F.binary_cross_entropy_with_logits(logits, is_last, reduction="none")
+    return _mean(errors * (1 + (_STOP_POSITIVE_WEIGHT - 1) * is_last), num_steps)
+
+
+def _off_diagonal(decoded: Decoded, num_tokens: Tensor, width: float) -> Tensor:
     """Guided attention (Tachibana et al., 2018): the weight that falls far from the diagonal."""
-    _, steps, tokens = prediction.attention.shape
-    through_audio = torch.arange(steps, device=num_tokens.device) / prediction.num_steps[:, None]
+    _, steps, tokens = decoded.attention.shape
+    through_audio = torch.arange(steps, device=num_tokens.device) / decoded.num_steps[:, None]
     through_text = torch.arange(tokens, device=num_tokens.device) / num_tokens[:, None]
     distance = through_audio[:, :, None] - through_text[:, None]
     nearness = distance.square_().div_(-2 * width**2).exp_()
-    return _mean(1 - (prediction.attention * nearness).sum(dim=2), prediction.num_steps)
+    return _mean(1 - (decoded.attention * nearness).sum(dim=2), decoded.num_steps)
 
 
-def alignment_score(
+def _disagreement(fine: Decoded, coarse: Decoded) -> Tensor:
+    """The part of the attention that differs from the coarse decoder's at the same moment."""
+    steps = torch.arange(fine.attention.shape[1], device=fine.attention.device)
+    # A step's first frame always lies within the utterance, and so within a real coarse step.
+    teacher = coarse.attention.detach()[:, steps * fine.reduction_factor // coarse.reduction_factor]
+    return _mean((fine.attention - teacher).abs().sum(dim=2) / 2, fine.num_steps)
+
+
+def _dissimilarity(mels: Tensor, target: Tensor, num_frames: Tensor) -> Tensor:
+    """1 - SSIM (Wang et al., 2004), over the windows that lie wholly within each utterance."""
+    lacking = max(_SSIM_WINDOW - mels.shape[1], 0)
+    x, y = (F.pad(m - _SSIM_FLOOR, (0, 0, 0, lacking)) / _SSIM_RANGE for m in (mels, target))
+    products = torch.stack([x, y, x * y, x * x + y * y], dim=1)
+    x, y, cross, energy = F.avg_pool2d(products, _SSIM_WINDOW, 1).unbind(1)
+    levels = (2 * x * y + 0.01**2) / (x * x + y * y + 0.01**2)
+    shapes = (2 * (cross - x * y) + 0.03**2) / (energy - x * x - y * y + 0.03**2)
+    return _mean(1 - (levels * shapes).mean(dim=2), num_frames - _SSIM_WINDOW + 1)
+
+
+def alignment_parts(
     model: Tacotron2, prediction: Prediction, batch: Batch, recompute: bool = False
-) -> Tensor:
-    """From 0 to 1: high when attention is sharp, moves through the whole text, and uses it."""
-    attention, num_steps = prediction.attention, prediction.num_steps
+) -> dict[str, Tensor]:
+    """`attention`, from 0 to 1, is high when it is sharp and moves through the whole text.
+
+    `text_gain` is the logarithm of how much a wrong text raises the error.
+    """
+    decoded = prediction.decoded
+    attention, num_steps = decoded.attention, decoded.num_steps
     # A step of several frames may span neighbouring symbols, so they count as one place.
     sharpness = _mean(3 * F.avg_pool1d(attention, 3, 1, 1).amax(dim=2), num_steps)
     path = attention.argmax(dim=2)
     moves = path.diff(dim=1, prepend=path[:, :1] * 0) * length_mask(num_steps, path.shape[1])
-    is_smooth = (moves >= -1) & (moves <= 3 + model.config.reduction_factor // 2)
+    is_smooth = (moves >= -1) & (moves <= 3 + decoded.reduction_factor // 2)
     # Jumps earn nothing, so a path that leaps to the end has not covered the text.
     coverage = ((moves * is_smooth).sum(dim=1) + 2) / batch.num_tokens
     # Guided attention draws a diagonal even for a model that ignores the text. One that reads it
     # predicts worse from a wrong text.
-    order = reversed_order(batch.num_tokens, batch.tokens.shape[1])
+    # The end symbol and a closing mark stay last: moving them would upset any model.
+    inner, size = batch.num_tokens - 1 - (batch.num_tokens > 8).long(), batch.tokens.shape[1]
+    in_place = torch.arange(size, device=inner.device)
+    order = reversed_order(inner, size).where(length_mask(inner, size), in_place)
     misled = model(batch._replace(tokens=batch.tokens.take_along_dim(order, dim=1)), recompute)
     right, wrong = (
-        _mel_error(p.mels, num_steps, batch, model.config) for p in (prediction, misled)
+        _squared_error(p.mels, _target(decoded, batch), decoded.num_frames, model.config)
+        for p in (prediction, misled)
     )
-    text_use = (wrong / right - 1) / _FULL_TEXT_GAIN
-    return sharpness.clamp(max=1) * coverage.clamp(0, 1) * text_use.clamp(0, 1)
+    shape = sharpness.clamp(max=1) * coverage.clamp(0, 1)
+    return {"attention": shape, "text_gain": (wrong / right).log()}
+
+
+def alignment_score(attention: float, text_gain: float) -> float:
+    """From 0 to 1. Takes means over utterances, in which gains by mere chance cancel out."""
+    return attention * min(max(text_gain / _FULL_TEXT_GAIN, 0), 1)

@@ -28,7 +28,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.config_file, self.corpus_file = self.path / "config.yaml", self.path / "corpus.json"
-        self.problems_file = self.path / "problems.txt"
+        self.problems_file, self.report_file = self.path / "problems.txt", self.path / "report.html"
         self.model, self.samples = self.path / "model", self.path / "samples"
         self.metrics = JsonLog(self.path / "metrics.jsonl")
         self.events = EventLog(self.path / "events.jsonl")
@@ -99,6 +99,8 @@ def _data_changes(before: PreparedCorpus, now: PreparedCorpus) -> str:
         "new": new.keys() - old.keys(),
         "altered": {name for name in old.keys() & new.keys() if old[name] != new[name]},
     }
+    if old == new:
+        return "its symbols differ"
     return "; ".join(
         f"{len(names)} {how} ({', '.join(sorted(names)[:5])}{', ...' * (len(names) > 5)})"
         for how, names in groups.items()

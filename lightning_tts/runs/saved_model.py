@@ -8,25 +8,27 @@ from typing import NamedTuple
 import safetensors.torch
 import torch
 
+from lightning_tts.config.inherited import DESCRIPTION, model_folder
 from lightning_tts.config.loading import config_from_dict
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError, require_format
 from lightning_tts.files import atomic_write, write_text
 from lightning_tts.models.build import build_model
-from lightning_tts.models.conformer import ConformerCTC
+from lightning_tts.models.ctc import CTCModel
 from lightning_tts.models.tacotron2 import Tacotron2
 from lightning_tts.runs.checkpoints import WEIGHTS_PREFIX, is_whole, read_checkpoint
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.text.symbols import Symbols
 
 MODEL_FORMAT_VERSION = 1
-_WEIGHTS, _DESCRIPTION = "model.safetensors", "model.json"
+_WEIGHTS = "model.safetensors"
 
 
 class SavedModel(NamedTuple):
-    network: Tacotron2 | ConformerCTC
+    network: Tacotron2 | CTCModel
     config: Config
     symbols: Symbols
+    step: int = 0  # the updates behind it, which fix a scheduled reduction factor
 
 
 def save_model(folder: Path, model: SavedModel) -> None:
@@ -34,44 +36,45 @@ def save_model(folder: Path, model: SavedModel) -> None:
     # No paths: the folder may be given to others.
     config = {name: settings[name] for name in ("format_version", "text", "features", "model")}
     config["recipe"] = {"name": model.config.recipe.name, "task": model.config.recipe.task}
+    config["model"]["init_from"] = None
     config["data"] = {"trim_silence_db": model.config.data.trim_silence_db}
-    description = {"format_version": MODEL_FORMAT_VERSION, "config": config}
+    description = {"format_version": MODEL_FORMAT_VERSION, "step": model.step, "config": config}
     weights = {name: x.cpu().contiguous() for name, x in model.network.state_dict().items()}
     with atomic_write(folder / _WEIGHTS) as file:
         file.write(safetensors.torch.save(weights))
     text = json.dumps(description | {"symbols": model.symbols.names}, indent=1, ensure_ascii=False)
-    write_text(folder / _DESCRIPTION, text + "\n")
+    write_text(folder / DESCRIPTION, text + "\n")
 
 
 def load_model(path: Path, checkpoint: str = "last") -> SavedModel:
     """From a run folder or a saved model's folder, onto the CPU, in eval mode."""
-    folder = path if (path / _DESCRIPTION).is_file() else RunFolder(path).model
-    if not (folder / _DESCRIPTION).is_file():
-        raise UserError(
-            f"{path}: holds no trained model. Give a run folder that has reached its first "
-            f"checkpoint, or a folder with {_DESCRIPTION} and {_WEIGHTS}."
-        )
+    folder = model_folder(path)
     try:
-        description = json.loads((folder / _DESCRIPTION).read_bytes())
-        require_format(description["format_version"], MODEL_FORMAT_VERSION, folder / _DESCRIPTION)
-        config = config_from_dict(description["config"], folder / _DESCRIPTION)
+        description = json.loads((folder / DESCRIPTION).read_bytes())
+        require_format(description["format_version"], MODEL_FORMAT_VERSION, folder / DESCRIPTION)
+        config = config_from_dict(description["config"], folder / DESCRIPTION)
         symbols = Symbols(description["symbols"])
         network = build_model(config, len(symbols))
         if checkpoint == "last":
-            weights = safetensors.torch.load_file(folder / _WEIGHTS)
+            step, weights = (
+                description["step"],
+                safetensors.torch.load((folder / _WEIGHTS).read_bytes()),
+            )
         else:
-            weights = _checkpoint_weights(RunFolder(path), checkpoint)
+            step, weights = _checkpoint_weights(RunFolder(path), checkpoint)
         network.load_state_dict(weights)
+        if isinstance(network, Tacotron2):
+            network.follow_schedule(step)
     except (
         OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError,
         safetensors.SafetensorError,
     ) as error:  # fmt: skip
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"{folder}: the model is damaged ({cause}). Copy it again.") from None
-    return SavedModel(network.eval(), config, symbols)
+    return SavedModel(network.eval(), config, symbols, step)
 
 
-def _checkpoint_weights(run: RunFolder, which: str) -> dict[str, torch.Tensor]:
+def _checkpoint_weights(run: RunFolder, which: str) -> tuple[int, dict[str, torch.Tensor]]:
     best = run.checkpoints.best_step()
     steps = run.checkpoints.steps() if which == "average" else [best] if best else []
     if not steps:
@@ -83,4 +86,4 @@ def _checkpoint_weights(run: RunFolder, which: str) -> dict[str, torch.Tensor]:
         for name, x in read_checkpoint(path)["state_dict"].items():
             name = name.removeprefix(WEIGHTS_PREFIX)
             weights[name] = x / len(steps) + weights.get(name, 0)
-    return weights
+    return steps[-1], weights

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from lightning_tts.text import english
+from lightning_tts.text import english, spanish
 from lightning_tts.text.numbers import spell_number
 
 _UNSPACED_LANGUAGES = ("ja", "zh", "yue")
@@ -18,10 +18,15 @@ _PUNCTUATION = re.compile(r"[.,;:!?¿¡\"«»()\[\]{}\-、。]|(?<!\w)'|'(?!\w)"
 _SPACE_BY_WIDE_CHARACTER = re.compile(r"(?<=[^\x00-\x7f]) | (?=[^\x00-\x7f])")
 
 
+def is_spaced(language: str) -> bool:
+    """Whether spaces stand between its words."""
+    return language.partition("_")[0] not in _UNSPACED_LANGUAGES
+
+
 def normalize(text: str, language: str, *, keep_punctuation: bool) -> str:
     """A voice needs punctuation for its pauses; a recogniser is not asked to write it."""
     text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
-    if language.partition("_")[0] in _UNSPACED_LANGUAGES:
+    if not is_spaced(language):
         # The same Shift_JIS bytes decode to either character, depending on the converter.
         text = text.replace("\N{MINUS SIGN}", "\N{FULLWIDTH HYPHEN-MINUS}")
         text = text if keep_punctuation else _UNSPACED_PUNCTUATION.sub("", text)
@@ -29,6 +34,8 @@ def normalize(text: str, language: str, *, keep_punctuation: bool) -> str:
     text = text.lower()
     if language.startswith("en"):
         text = english.spell_out(text)
+    elif language.partition("_")[0] == "es":
+        text = spanish.spell_out(text)
     elif language != "other":
         text = re.sub(r"\d+", lambda match: spell_number(match[0], language).lower(), text)
     return " ".join((text if keep_punctuation else _PUNCTUATION.sub(" ", text)).split())

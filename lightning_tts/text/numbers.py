@@ -17,8 +17,11 @@ def spell_digits(digits: str, language: str) -> str:
 
 
 def spell_number(
-    digits: str, language: str, purpose: FormatPurpose = FormatPurpose.CARDINAL
+    digits: str, language: str, form: FormatPurpose | str = FormatPurpose.CARDINAL
 ) -> str:
+    """form: a purpose, or the name of one of the language's rule sets."""
     if len(digits) > _MAX_DIGITS or (len(digits) > 1 and int(digits[0]) == 0):
         return spell_digits(digits, language)
-    return _engine(language).format_number(int(digits), purpose).text.replace("\N{SOFT HYPHEN}", "")
+    purpose, rules = (None, [form]) if isinstance(form, str) else (form, None)
+    words = _engine(language).format_number(int(digits), purpose, rules).text
+    return words.replace("\N{SOFT HYPHEN}", "")

@@ -1,5 +1,6 @@
-"""The characters that a model knows, and their indices."""
+"""The characters or subwords that a model knows, and their indices."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 BLANK = "<blank>"  # index 0: CTC's blank, and padding
@@ -7,14 +8,22 @@ END = "<end>"  # closes a text for Tacotron2, so that attention has somewhere to
 
 
 class Symbols:
+    """A subword that begins a word begins with a space."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
-        self._indices = {name: index for index, name in enumerate(names)}
+        self._indices = {name: i for i, name in enumerate(names) if name not in (BLANK, END)}
+        self._ending = [self.names.index(END)] if END in self.names else []
+        self._longest = max(map(len, self._indices), default=1)
+        self.has_word_starts = any(name[0] == " " and name != " " for name in self._indices)
 
     @classmethod
-    def from_texts(cls, texts: Iterable[str], *, with_end: bool) -> "Symbols":
-        characters = sorted(set("".join(texts)))
-        return cls([BLANK, END, *characters] if with_end else [BLANK, *characters])
+    def from_texts(
+        cls, texts: Iterable[str], *, with_end: bool, subwords: Iterable[str] = ()
+    ) -> "Symbols":
+        subwords = set(subwords)
+        names = sorted((set("".join([*texts, *subwords])) | subwords) - {BLANK, END})
+        return cls([BLANK, END, *names] if with_end else [BLANK, *names])
 
     def __len__(self) -> int:
         return len(self.names)
@@ -24,7 +33,22 @@ class Symbols:
         return sorted(set(text) - self._indices.keys())
 
     def encode(self, text: str) -> list[int]:
-        return [self._indices[name] for name in [*text, END] if name in self._indices]
+        """At each place, the longest symbol that matches."""
+        text = " " + text.lstrip() if self.has_word_starts else text
+        tokens, start = [], 0
+        while start < len(text):
+            end = min(start + self._longest, len(text))
+            while end > start + 1 and text[start:end] not in self._indices:
+                end -= 1
+            if (token := self._indices.get(text[start:end])) is not None:
+                tokens.append(token)
+            start = end
+        return tokens + self._ending
 
     def decode(self, indices: Iterable[int]) -> str:
         return " ".join("".join(self.names[index] for index in indices).split())
+
+
+def plain_letter(name: str) -> str:
+    """Without its accents: the nearest stand-in for a letter that a model does not know."""
+    return "".join(c for c in unicodedata.normalize("NFD", name) if not unicodedata.combining(c))

@@ -15,6 +15,7 @@ from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
 from lightning_tts.config.units import format_bytes
 from lightning_tts.data.prepared import PreparedCorpus
+from lightning_tts.data.report import printable
 from lightning_tts.errors import Stopped, warn
 from lightning_tts.launch.devices import choose_precision
 from lightning_tts.launch.drill import FAULTS_VARIABLE
@@ -27,7 +28,8 @@ from lightning_tts.runs.folder import RunFolder
 from lightning_tts.training.datamodule import SpeechDataModule
 from lightning_tts.training.faults import FaultInjector
 from lightning_tts.training.finder import Finder
-from lightning_tts.training.reporting import Heartbeat, Reporter, SturdyTensorBoard
+from lightning_tts.training.progress import Heartbeat, ProgressBar
+from lightning_tts.training.reporting import Reporter, SturdyTensorBoard
 from lightning_tts.training.saving import Saver
 from lightning_tts.training.setup import configure_process, make_module
 
@@ -67,12 +69,12 @@ def fit(run: RunFolder, placement: Placement, device: torch.device, pulse: Pulse
     data = SpeechDataModule(config, corpus=PreparedCorpus.load(run.corpus_file))
     data.worker_init, data.cut_validation_short = follow_parent, lambda: pulse.stop_requested
     budget = claim_memory(config.memory.limit, device, placement.local_rank, placement.local_size)
-    module = make_module(config, data.symbols, device)
+    module = make_module(config, data.symbols, device, resuming=step > 0)
     module.events, module.step, pulse.step = run.events, step, step
     saver = Saver(run, module, pulse)
     callbacks = [
         Heartbeat(module, pulse),
-        *[Reporter(run, module, data.corpus, pulse)] * is_first,
+        *([ProgressBar(module), Reporter(run, module, data.corpus, pulse)] if is_first else []),
         saver,
     ]
     if os.environ.get(FAULTS_VARIABLE):
@@ -86,6 +88,8 @@ def fit(run: RunFolder, placement: Placement, device: torch.device, pulse: Pulse
     )  # fmt: skip
     precision = choose_precision(config.trainer.precision, device)
     if is_first:
+        if module.origin:
+            print(printable(module.origin))
         size = sum(weight.numel() for weight in module.parameters()) / 1e6
         print(
             f"Training {size:.1f}M weights on {placement.world_size} x {device.type} in "

@@ -107,7 +107,9 @@ def _audio_seconds_per_second(
 
 
 def format_forecast(result: dict[str, Any]) -> str:
-    sizes = {key: format_bytes(value) for key, value in result.items() if key.endswith("_bytes")}
+    sizes: dict[str, Any] = {
+        key: format_bytes(value) for key, value in result.items() if key.endswith("_bytes")
+    }
     return (
         "It fits: the peak is {peak_bytes} of {limit_bytes}. Weights, gradients and optimizer "
         "state take {resident_bytes}.\n"

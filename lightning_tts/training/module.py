@@ -30,6 +30,7 @@ from lightning_tts.models.build import build_model
 from lightning_tts.runs.checkpoints import CHECKPOINT_FORMAT_VERSION, OWN_KEY
 from lightning_tts.runs.logs import EventLog
 from lightning_tts.runs.saved_model import SavedModel, save_model
+from lightning_tts.runs.transfer import start_from
 from lightning_tts.text.symbols import Symbols
 
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
@@ -44,15 +45,18 @@ def learning_rate(config: OptimConfig, step: int) -> float:
 
 
 class SpeechModule(pl.LightningModule):
-    loss_names: ClassVar[tuple[str, ...]]  # "loss" first
     efficient_rows: ClassVar[int]  # see `Limits`
 
-    def __init__(self, config: Config, symbols: Symbols) -> None:
+    def __init__(self, config: Config, symbols: Symbols, *, resuming: bool = False) -> None:
+        """resuming: a checkpoint will give the weights, so `model.init_from` is not read."""
         super().__init__()
         self.config, self.symbols = config, symbols
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
             self.model = build_model(config, len(symbols))
+            self.origin, source = "", None if resuming else config.model.init_from
+            if source:
+                self.origin = start_from(Path(source), SavedModel(self.model, config, symbols))
         self.governor = Governor(Limits(efficient_rows=self.efficient_rows), self.report)
         self.autocast_type: torch.dtype | None = None
         self.events: EventLog | None = None
@@ -63,6 +67,11 @@ class SpeechModule(pl.LightningModule):
 
     # What each model adds
 
+    @property
+    def loss_names(self) -> tuple[str, ...]:
+        """`loss` first."""
+        raise NotImplementedError
+
     def losses(self, batch: Batch, recompute: bool) -> dict[str, Tensor]:
         """Each of `loss_names` for each utterance: shape (batch,)."""
         raise NotImplementedError
@@ -71,8 +80,8 @@ class SpeechModule(pl.LightningModule):
         """A total for the whole update, so that no split of it changes the gradient."""
         raise NotImplementedError
 
-    def write_samples(self, folder: Path, texts: list[str], tensorboard: Any) -> None:
-        """Show what the model can do after the last validation."""
+    def write_samples(self, folder: Path, texts: list[str], tensorboard: Any) -> Record:
+        """Show what the model can do after the last validation. Returns any further figures."""
         raise NotImplementedError
 
     # The update
@@ -200,11 +209,14 @@ class SpeechModule(pl.LightningModule):
     # Storing and reporting
 
     def as_saved_model(self) -> SavedModel:
-        return SavedModel(self.model, self.config, self.symbols)
+        return SavedModel(self.model, self.config, self.symbols, self.step)
 
     def export(self, folder: str | Path) -> None:
         """Save the model for `synthesize`, `transcribe` and `evaluate`."""
         save_model(Path(folder), self.as_saved_model())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.step = checkpoint["global_step"]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[OWN_KEY] = {

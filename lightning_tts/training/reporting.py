@@ -1,4 +1,4 @@
-"""What the user sees while a run trains: progress, metrics.jsonl and samples."""
+"""What a run writes for the user to look at: metrics.jsonl, samples, curves and report.html."""
 
 import sys
 import time
@@ -8,22 +8,24 @@ import pytorch_lightning as pl
 from pytorch_lightning.loggers import TensorBoardLogger
 from tqdm import tqdm
 
-from lightning_tts.config.units import format_bytes
 from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.errors import warn
-from lightning_tts.inference.scoring import pool
+from lightning_tts.inference.scoring import Record, pool
 from lightning_tts.launch.pulse import Pulse
 from lightning_tts.memory.budget import bytes_in_use
 from lightning_tts.memory.governor import DoesNotFit
 from lightning_tts.runs.folder import RunFolder
+from lightning_tts.runs.report_page import ReportPage
 from lightning_tts.training.module import SpeechModule
 
-_LOG_LINE_SECONDS = 15  # between progress lines when the output is not a terminal
+_NUM_FIXED_TEXTS = 8
+_REPORT_SECONDS, _REPORT_TIME_FRACTION = 30, 0.005  # a long run's page is slower, and so rarer
 _SHOWN = {
     "loss": "loss {:.3f}",
     "cer": "CER {:.1f}%",
     "wer": "WER {:.1f}%",
     "alignment": "alignment {:.2f}",
+    "stop_rate": "stop rate {:.0%}",
 }
 
 
@@ -56,50 +58,26 @@ class Reporter(pl.Callback):
     def __init__(
         self, run: RunFolder, module: SpeechModule, corpus: PreparedCorpus, pulse: Pulse
     ) -> None:
-        self.run, self.module, self.corpus, self.pulse = run, module, corpus, pulse
+        self.run, self.module, self.pulse = run, module, pulse
+        self.texts = [u.text for u in (corpus.dev or corpus.train)[:_NUM_FIXED_TEXTS]]
+        self.page, self._page_due = ReportPage(run, module.config, corpus), 0.0
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._is_terminal = sys.stderr.isatty()
-        self._bar = tqdm(
-            total=trainer.max_steps,
-            initial=trainer.global_step,
-            smoothing=0.02,
-            dynamic_ncols=True,
-            bar_format="{percentage:3.0f}%|{bar}| {n}/{total}, {remaining} left{postfix}",
-            disable=not self._is_terminal,
-        )
-        self._began = self._idle_since = time.monotonic()
-        self._first_step, self._audio_seconds, self._printed_at = trainer.global_step, 0.0, 0.0
+        self._idle_since = time.monotonic()
 
     def on_train_batch_start(self, *_: Any) -> None:
         self._step_began = time.monotonic()
 
-    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any) -> None:
-        now, update = time.monotonic(), self.module.last_update
-        times = {
-            "step_time": now - self._step_began,
-            "loader_time": self._step_began - self._idle_since,
+    def on_train_batch_end(self, *_: Any) -> None:
+        now = time.monotonic()
+        costs = {
+            "step_time": round(now - self._step_began, 4),
+            "loader_time": round(self._step_began - self._idle_since, 4),
+            "memory_bytes": bytes_in_use(self.module.device),
         }
-        self.run.metrics.append(update | {name: round(x, 4) for name, x in times.items()})
-        self._audio_seconds += update["audio_seconds"]
-        self._bar.update()
-        step, elapsed = update["step"], max(now - self._began, 1e-9)
-        if (
-            now - self._printed_at >= (0.5 if self._is_terminal else _LOG_LINE_SECONDS)
-            or step == trainer.max_steps
-        ):
-            self._printed_at = now
-            status = (
-                f"loss {update['loss']:.3f}, {self._audio_seconds / elapsed:.0f} s of audio/s, "
-                f"memory {format_bytes(bytes_in_use(self.module.device))}"
-            )
-            left = tqdm.format_interval(
-                elapsed / (step - self._first_step) * (trainer.max_steps - step)
-            )
-            if self._is_terminal:
-                self._bar.set_postfix_str(status)
-            else:
-                print(f"step {step}/{trainer.max_steps}, {left} left, {status}", flush=True)
+        self.run.metrics.append(self.module.last_update | costs)
+        if now >= self._page_due:
+            self._write_page()
         self._idle_since = time.monotonic()
 
     def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -107,37 +85,36 @@ class Reporter(pl.Callback):
         # A stop cuts validation short on each rank as it hears of it.
         if self.pulse.stop_requested:
             return
+        spoken = self._write_samples(trainer)
         if module.last_validation:
-            figures = pool(module.last_validation)
+            figures = pool(module.last_validation) | spoken
             position = {"step": module.step, "epoch": module.last_update["epoch"], "split": "dev"}
             self.run.metrics.append(position | figures)
-            shown = ", ".join(
-                form.format(figures[name]) for name, form in _SHOWN.items() if name in figures
-            )
-            tqdm.write(f"step {module.step}: validation {shown}")
+            shown = (form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
+            tqdm.write(f"step {module.step}: validation {', '.join(shown)}")
             sys.stdout.flush()
-        assert isinstance(trainer.logger, TensorBoardLogger)
-        texts = [utterance.text for utterance in (self.corpus.dev or self.corpus.train)[:10]]
-        try:
-            module.write_samples(self.run.samples, texts, trainer.logger.experiment)
-        except (OSError, DoesNotFit) as error:
-            warn(f"no samples were written at step {module.step}: {error}")
+        self._write_page()
         self._idle_since = time.monotonic()
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._bar.close()
+        if self.pulse.stop_requested:
+            self._write_page()
 
+    def on_exception(self, *_: Any) -> None:
+        self._write_page()
 
-class Heartbeat(pl.Callback):
-    """Every layer and gradient counts as progress, so a long update is not taken for a stall."""
+    def _write_samples(self, trainer: pl.Trainer) -> Record:
+        assert isinstance(trainer.logger, TensorBoardLogger)
+        try:
+            return self.module.write_samples(
+                self.run.samples, self.texts, trainer.logger.experiment
+            )
+        except (OSError, DoesNotFit) as error:
+            warn(f"no samples were written at step {self.module.step}: {error}")
+            return {}
 
-    def __init__(self, module: SpeechModule, pulse: Pulse) -> None:
-        self.pulse = pulse
-        for layer in module.model.modules():
-            layer.register_forward_pre_hook(pulse.beat)
-        for weight in module.parameters():
-            if weight.requires_grad:
-                weight.register_post_accumulate_grad_hook(pulse.beat)
-
-    def on_train_batch_start(self, trainer: pl.Trainer, *_: Any) -> None:
-        self.pulse.begin_step(trainer.global_step + 1)
+    def _write_page(self) -> None:
+        began = time.monotonic()
+        self.page.write()
+        spent = time.monotonic() - began
+        self._page_due = began + max(_REPORT_SECONDS, spent / _REPORT_TIME_FRACTION)

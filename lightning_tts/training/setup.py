@@ -39,8 +39,10 @@ def configure_process(config: Config, sharers: int) -> None:
     warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
 
 
-def make_module(config: Config, symbols: Symbols, device: torch.device) -> SpeechModule:
-    module = (Tacotron2Module if config.is_tts else CTCModule)(config, symbols)
+def make_module(
+    config: Config, symbols: Symbols, device: torch.device, resuming: bool = False
+) -> SpeechModule:
+    module = (Tacotron2Module if config.is_tts else CTCModule)(config, symbols, resuming=resuming)
     module.autocast_type = AUTOCAST_TYPES.get(choose_precision(config.trainer.precision, device))
     try:
         return module.to(device)

@@ -20,10 +20,13 @@ from support import (
     write_audio,
 )
 
+from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.inference import Recognizer, Voice
+from lightning_tts.inference.listener import Listener
 from lightning_tts.inference.recognizer import _windows
-from lightning_tts.models.conformer import ConformerCTC
+from lightning_tts.models.ctc import CTCModel
 from lightning_tts.models.tacotron2 import Tacotron2
+from lightning_tts.text.symbols import Symbols
 
 
 @with_calm_tts
@@ -51,6 +54,48 @@ def test_cases_20_and_21_a_seed_repeats_and_a_voice_that_never_stops_is_cut(calm
 
 
 @with_calm_tts
+def test_a_file_and_standard_input_are_spoken_as_the_same_text_is(calm_tts, tmp_path):
+    text, file = "Abc. Dé!\n\nBad", tmp_path / "text.txt"
+    file.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    ways = [([text, "--plot", tmp_path / "a.png"], None), (["-f", file], None), ([], text.encode())]
+    waves = []
+    for arguments, stdin in ways:
+        out = tmp_path / "out.wav"
+        result = invoke("synthesize", calm_tts.folder, *arguments, "-o", out, stdin=stdin)
+        assert "'é', which it speaks without the accent" in result.stderr
+        waves.append(out.read_bytes())
+    assert waves[0] == waves[1] == waves[2] and (tmp_path / "a.png").read_bytes()[1:4] == b"PNG"
+    file.write_bytes("abc\nñ".encode("cp1252"))
+    result = invoke("synthesize", calm_tts.folder, "-f", file, "-o", out)
+    assert result.exit_code == 2 and "text.txt:2" in result.stderr and out.read_bytes() == waves[0]
+
+
+@with_calm_tts
+def test_a_long_text_is_spoken_a_few_sentences_at_a_time(calm_tts, monkeypatch):
+    voice, real, sizes = Voice.load(calm_tts.folder), Tacotron2.generate, []
+    voice._model.network.decoder.stop.bias.data.fill_(99)
+
+    def counting(self, tokens, *rest, **options):
+        sizes.append(len(tokens))
+        return real(self, tokens, *rest, **options)
+
+    monkeypatch.setattr(Tacotron2, "generate", counting)
+    pieces = voice.stream("Abc. " * 40)
+    next(pieces)
+    assert sizes == [16] and len(list(pieces)) == 78 and sum(sizes) == 40
+
+
+@with_calm_tts
+def test_whispers_words_are_scored_for_the_voice_and_for_the_recordings(calm_tts, monkeypatch):
+    said = PreparedCorpus.load(calm_tts.folder / "corpus.json").dev[0].text
+    answers = iter([f"{said} oh oh", said])
+    monkeypatch.setattr(Listener, "__init__", lambda *_: None)
+    monkeypatch.setattr(Listener, "hear", lambda *_: next(answers))
+    scores = json.loads(invoke("evaluate", calm_tts.folder, "--json", "--whisper").stdout)
+    assert (scores["wer"], scores["recording_wer"]) == (200, 0)
+
+
+@with_calm_tts
 def test_evaluate_a_voice(calm_tts):
     scores = json.loads(invoke("evaluate", calm_tts.folder, "--json").stdout)
     assert scores["loss"] == pytest.approx(calm_tts.validations[-1]["loss"], rel=1e-4)
@@ -60,7 +105,7 @@ def test_evaluate_a_voice(calm_tts):
 def fail_once(monkeypatch, owner, name):
     real = getattr(owner, name)
 
-    def failing(*_):
+    def failing(*_, **__):
         monkeypatch.setattr(owner, name, real)
         raise torch.OutOfMemoryError("no room")
 
@@ -76,12 +121,12 @@ def test_synthesis_survives_lack_of_memory(calm_tts, monkeypatch, capsys):
 
 @with_calm_asr
 def test_evaluate_equals_jiwer_on_the_transcripts_on_any_devices(calm_asr, tones, monkeypatch):
-    fail_once(monkeypatch, ConformerCTC, "forward")
+    fail_once(monkeypatch, CTCModel, "forward")
     lines = invoke("transcribe", calm_asr.folder, tones, "--format=json").stdout.splitlines()
     heard = {result["audio"]: result["text"] for result in map(json.loads, lines)}
     said = {utterance.audio.path: utterance.text for utterance in prepared(tones).train}
     cer = 100 * jiwer.cer(list(said.values()), [heard[path] for path in said])
-    fail_once(monkeypatch, ConformerCTC, "forward")
+    fail_once(monkeypatch, CTCModel, "forward")
     for devices in (1, 2)[: torch.cuda.device_count() or 2]:
         result = invoke(
             "evaluate", calm_asr.folder, "--data", tones, "--json", "--devices", devices
@@ -122,7 +167,7 @@ def test_a_bad_file_among_many_is_named_and_the_rest_go_on(calm_asr, tones, tmp_
 
 @with_calm_asr
 def test_words_get_times_and_subtitles(calm_asr, tones, monkeypatch):
-    monkeypatch.setattr(Recognizer, "_best_path", lambda *_: [0, 1, 1, 0, 1, 2] + [0] * 44 + [3])
+    monkeypatch.setattr(Recognizer, "_best_path", lambda *_: [0, 2, 2, 0, 2, 3, 1] + [0] * 43 + [4])
     result = invoke("transcribe", calm_asr.folder, tones / "wavs/clip0.wav", "--format=srt")
     assert (
         result.stdout.split()
@@ -130,9 +175,17 @@ def test_words_get_times_and_subtitles(calm_asr, tones, monkeypatch):
     )
 
 
+@with_calm_asr
+def test_subwords_begin_and_continue_words(calm_asr):
+    listener = Recognizer.load(calm_asr.folder)
+    listener._model = listener._model._replace(symbols=Symbols(["<blank>", " ", " ab", "c"]))
+    words = listener._words([2, 0, 3, 2, 2, 1, 3], offset=1.0)
+    assert words == [("abc", 1.0, 1.12), ("ab", 1.12, 1.2), ("c", 1.24, 1.28)]
+
+
 def test_a_long_recording_is_cut_in_its_pauses_with_nothing_lost(tmp_path):
     wave = np.tile(np.concatenate([tone(3.3, 8000), np.zeros(4000)]), 20)
-    windows = list(_windows(write_audio(tmp_path / "long.wav", wave, 8000)))
+    windows = list(_windows(write_audio(tmp_path / "long.wav", wave, 8000), 15))
     np.testing.assert_allclose(torch.cat([part for _, part, _ in windows]), wave, atol=1e-4)
     assert len(windows) > 4 and all(start % 3.8 > 3.3 for start, _, _ in windows[1:])
 

@@ -58,7 +58,7 @@ def compare(
         use_dropout=dropout, reduction_factor=r, encoder_dim=16, prenet_dim=32, decoder_dim=width,
         attention_dim=7, location_filters=3, location_kernel=5, decoder_dropout=0.3,
     )  # fmt: skip
-    decoder = Decoder(config, MELS).to(device, dtype)
+    decoder = Decoder(config, MELS, r).to(device, dtype)
     memory = torch.randn(BATCH, TOKENS, 16, dtype=dtype, device=device, requires_grad=True)
     previous = torch.randn(BATCH, STEPS, MELS, dtype=dtype, device=device)
     mask = layers.length_mask(torch.tensor([9, 4, 1], device=device), TOKENS)

@@ -3,16 +3,15 @@ from contextlib import nullcontext
 import pytest
 import torch
 import torch.nn.functional as F
-import torchaudio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_tts.config.schema import ConformerConfig, Tacotron2Config
-from lightning_tts.models import conformer, tacotron2
+from lightning_tts.config.schema import CTCConfig, Tacotron2Config
+from lightning_tts.models import ctc, tacotron2
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.conformer import ConformerCTC, fits_ctc
+from lightning_tts.models.ctc import CTCModel, fits_ctc
 from lightning_tts.models.tacotron2 import Tacotron2
-from lightning_tts.models.tacotron2_losses import alignment_score, tacotron2_losses
+from lightning_tts.models.tacotron2_losses import alignment_parts, alignment_score, tacotron2_losses
 
 
 def tiny_tacotron(r=3, **more):
@@ -20,17 +19,26 @@ def tiny_tacotron(r=3, **more):
     return Tacotron2(Tacotron2Config(use_dropout=False, reduction_factor=r, **sizes | more), 10, 6)
 
 
-def tiny_conformer(use_dropout=False):
-    config = ConformerConfig(
-        use_dropout, dim=16, layers=2, feedforward_dim=8, subsampling_channels=3
-    )
-    return ConformerCTC(config, 10, 6)
+def tiny_ctc(use_dropout=False, **more):
+    sizes = {"dim": 16, "layers": 2, "feedforward_dim": 8, "subsampling_channels": 3}
+    return CTCModel(CTCConfig(use_dropout=use_dropout, **sizes | more), 10, 6)
+
+
+EVERY_AID = {"coarse_reduction_factor": 7, "ssim_weight": 0.5, "differential_weight": 2.0}
+MODELS = {
+    "tacotron2": tiny_tacotron,
+    "frozen_batch": lambda: tiny_tacotron(1, norm="frozen_batch"),
+    "every aid": lambda: tiny_tacotron(reduction_schedule="5:2", **EVERY_AID),
+    "conformer": lambda: tiny_ctc(intermediate_weight=0.3),
+    "deepspeech2 lstm": lambda: tiny_ctc(encoder="deepspeech2"),
+    "deepspeech2 gru": lambda: tiny_ctc(encoder="deepspeech2", rnn="gru"),
+}
 
 
 def loss_of(model, batch, recompute=False):
     if isinstance(model, Tacotron2):
         return tacotron2_losses(model(batch, recompute), batch, model.config)["loss"]
-    return model.ctc_loss(*model(batch.mels, batch.num_frames, recompute), batch, recompute)
+    return model.losses(batch, recompute)["loss"]
 
 
 def random_batch():
@@ -40,12 +48,10 @@ def random_batch():
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-@pytest.mark.parametrize(
-    "make", [tiny_tacotron, lambda: tiny_tacotron(1, norm="frozen_batch"), tiny_conformer]
-)
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
 def test_an_utterance_learns_the_same_in_any_batch(make, recompute, monkeypatch):
     monkeypatch.setattr(tacotron2, "_SLICE_POSITIONS", 14)
-    monkeypatch.setattr(conformer, "_SLICE_STEPS", 30)
+    monkeypatch.setattr(ctc, "_SLICE_STEPS", 30)
     torch.manual_seed(0)
     model, batch = make().double(), random_batch()
     weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -63,7 +69,7 @@ def test_an_utterance_learns_the_same_in_any_batch(make, recompute, monkeypatch)
 
 
 def test_recomputing_a_conformer_draws_the_same_dropout(monkeypatch):
-    model, batch, gradients = tiny_conformer(use_dropout=True).double(), random_batch(), []
+    model, batch, gradients = tiny_ctc(use_dropout=True).double(), random_batch(), []
     for recompute in (False, True):
         torch.manual_seed(0)
         model.zero_grad()
@@ -72,83 +78,14 @@ def test_recomputing_a_conformer_draws_the_same_dropout(monkeypatch):
     torch.testing.assert_close(*gradients)
 
 
-def weights_from_torchaudio(peer):
-    theirs, ours = peer.state_dict(), {}
-
-    def gates(x):  # torch's order is input, forget, candidate, output
-        return x.roll(len(x) // 4, dims=0)
-
-    ours["encoder.embedding.weight"] = theirs["embedding.weight"]
-    for name, value in theirs.items():
-        part, kind, *rest = name.split(".")
-        if kind == "convolutions" and "num_batches" not in name:
-            ours[f"{part}.stack.{['convs', 'norms'][int(rest[1])]}.{rest[0]}.{rest[2]}"] = value
-        elif kind == "lstm":
-            side = "leftward" if name.endswith("_reverse") else "rightward"
-            ours[f"encoder.{side}.{rest[0].removesuffix('_reverse')}"] = value
-    # The postnet's last layer has no norm of its own here, so theirs is folded into it.
-    conv, norm = peer.postnet.convolutions[4]
-    folded = torch.nn.utils.fuse_conv_bn_eval(conv, norm).state_dict()
-    ours = {
-        name: x for name, x in ours.items() if not (name.startswith("postnet") and ".4." in name)
-    }
-    ours |= {f"postnet.residual.{name}": x for name, x in folded.items()}
-
-    decoder, attention = peer.decoder, peer.decoder.attention_layer
-    first, second = decoder.attention_rnn, decoder.decoder_rnn
-    named = {
-        "attention_lstm.input": gates(first.weight_ih[:, :256]),
-        "attention_lstm.state": gates(torch.cat([first.weight_hh, first.weight_ih[:, 256:]], 1)),
-        "attention_lstm.bias": gates(first.bias_ih + first.bias_hh),
-        "decoder_lstm.input": gates(second.weight_ih),
-        "decoder_lstm.state": gates(second.weight_hh),
-        "decoder_lstm.bias": gates(second.bias_ih + second.bias_hh),
-    }
-    layers = {
-        "prenet.0": decoder.prenet.layers[0], "prenet.1": decoder.prenet.layers[1],
-        "query": attention.query_layer, "key": attention.memory_layer, "score": attention.v,
-        "location_conv": attention.location_layer.location_conv,
-        "location_dense": attention.location_layer.location_dense,
-        "frames": decoder.linear_projection, "stop": decoder.gate_layer,
-    }  # fmt: skip
-    named |= {f"{a}.{b}": x for a, layer in layers.items() for b, x in layer.state_dict().items()}
-    return ours | {f"decoder.{name}": x for name, x in named.items()}
-
-
-def test_the_full_tacotron2_equals_torchaudios_with_the_same_weights(monkeypatch):
-    monkeypatch.setattr(F, "dropout", lambda x, *_, **__: x)  # Their prenet's is always on.
-    torch.manual_seed(0)
-    peer = torchaudio.models.Tacotron2(decoder_max_step=12, decoder_early_stopping=False).eval()
-    for layer in peer.modules():
-        if isinstance(layer, torch.nn.BatchNorm1d):
-            for x in (layer.running_mean, layer.running_var, layer.weight.data, layer.bias.data):
-                x.uniform_(0.5, 1.0)
-    peer.decoder.gate_layer.bias.data.fill_(-5)
-    config = Tacotron2Config(use_dropout=False, norm="frozen_batch", mel_mean=0, mel_std=1)
-    model = Tacotron2(config, 80, 148).eval()
-    model.load_state_dict(weights_from_torchaudio(peer))
-    assert round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1) == 28.2
-
-    batch = Batch(
-        torch.randn(1, 60, 80), torch.tensor([60]), torch.randint(148, (1, 40)), torch.tensor([40])
-    )
-    with torch.no_grad():
-        ours = model(batch)
-        theirs = peer(batch.tokens, batch.num_tokens, batch.mels.mT, batch.num_frames)
-        free_mel, _, _ = peer.infer(batch.tokens, batch.num_tokens)
-    ours = ours.coarse.mT, ours.mels.mT, ours.stop_logits, ours.attention
-    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
-    (speech,) = model.generate(batch.tokens, batch.num_tokens, torch.tensor([12]))
-    torch.testing.assert_close(speech.mel, free_mel[0].T, atol=2e-4, rtol=1e-4)
-
-
-def test_texts_are_generated_the_same_together_and_alone():
+@pytest.mark.parametrize("window", [False, True])
+def test_texts_are_generated_the_same_together_and_alone(window):
     torch.manual_seed(0)
     model, batch = tiny_tacotron().double().eval(), random_batch()
     model.decoder.stop.bias.data.fill_(-9)
-    together = model.generate(batch.tokens, batch.num_tokens, batch.num_frames)
+    together = model.generate(batch.tokens, batch.num_tokens, batch.num_frames, window)
     for speech, (_, frames, tokens, count) in zip(together, zip(*batch, strict=True), strict=True):
-        (alone,) = model.generate(tokens[None, :count], count[None], frames[None])
+        (alone,) = model.generate(tokens[None, :count], count[None], frames[None], window)
         assert not speech.stopped and len(speech.mel) == -(-frames // 3) * 3
         torch.testing.assert_close(speech.mel, alone.mel)
 
@@ -170,7 +107,7 @@ def test_the_training_step_never_waits_for_the_device(monkeypatch):
     """A meta tensor has no values, so any read by the host would raise."""
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     batch = Batch(*(x.to("meta") for x in random_batch()))
-    model = tiny_tacotron().to("meta", torch.float64)
+    model = tiny_tacotron(**EVERY_AID).to("meta", torch.float64)
     loss_of(model, batch).sum().backward()
     assert all(weight.grad.is_meta for weight in model.parameters())
 
@@ -181,19 +118,79 @@ def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():
     batch = Batch(
         torch.randn(1, 20, 10), torch.tensor([20]), torch.randint(1, 6, (1, 20)), torch.tensor([20])
     )
-    diagonal = model(batch)._replace(attention=torch.eye(20)[None])
-    assert alignment_score(model, diagonal, batch).item() == pytest.approx(0, abs=1e-4)
-    perfect = diagonal._replace(mels=batch.mels + 0.01)
-    assert alignment_score(model, perfect, batch).item() == pytest.approx(1)
+    real = model(batch)
+    diagonal = real._replace(decoded=real.decoded._replace(attention=torch.eye(20)[None]))
+    for prediction, score in [(diagonal, 0), (diagonal._replace(mels=batch.mels + 0.01), 1)]:
+        parts = [x.item() for x in alignment_parts(model, prediction, batch).values()]
+        assert alignment_score(*parts) == pytest.approx(score, abs=1e-4)
 
 
-@given(text=st.text("abc", min_size=1, max_size=8), num_frames=st.integers(1, 60))
-def test_a_text_fits_exactly_when_ctc_can_align_it(text, num_frames):
+def test_the_window_keeps_wandering_attention_from_skips_and_repeats():
+    torch.manual_seed(0)
+    model, tokens = tiny_tacotron().eval(), torch.randint(1, 6, (1, 60))
+    model.decoder.stop.bias.data.fill_(-99)
+    for layer in (model.decoder.score, model.decoder.location_dense):
+        layer.weight.data *= 30  # sharp, and thrown about by its own history
+
+    def largest_moves(window):
+        (speech,) = model.generate(tokens, torch.tensor([60]), torch.tensor([150]), window)
+        path = F.pad(speech.attention.argmax(dim=1), (1, 0))
+        furthest = path.cummax(dim=0).values
+        return furthest.diff().max(), (furthest - path).max()
+
+    assert min(largest_moves(False)) > 10 and 0 < max(largest_moves(True)) <= 4
+
+
+def test_the_training_aids_equal_their_definitions():
+    torch.manual_seed(0)
+    model = tiny_tacotron(**EVERY_AID).double()
+    batch = Batch(*(x[:1] for x in random_batch()))
+    batch = batch._replace(mels=batch.mels[:, :42], num_frames=torch.tensor([42]))
+    prediction = model(batch)
+    losses = {
+        name: x.item() for name, x in tacotron2_losses(prediction, batch, model.config).items()
+    }
+    made, real = prediction.mels[0], batch.mels[0]
+
+    def ssim(x, y):
+        x, y = ((m.flatten() + 11.5) / 14 for m in (x, y))
+        (var_x, cov), (_, var_y) = torch.cov(torch.stack([x, y]), correction=0)
+        levels = (2 * x.mean() * y.mean() + 1e-4) / (x.mean() ** 2 + y.mean() ** 2 + 1e-4)
+        return levels * (2 * cov + 9e-4) / (var_x + var_y + 9e-4)
+
+    windows = [(slice(t, t + 7), slice(b, b + 7)) for t in range(36) for b in range(4)]
+    fine, coarse = prediction.decoded.attention[0], prediction.coarse.attention[0]
+    by_frame = coarse.repeat_interleave(7, dim=0)
+    expected = {
+        "ssim_loss": 1 - torch.stack([ssim(made[w], real[w]) for w in windows]).mean(),
+        "differential_loss": F.l1_loss(made.diff(dim=0), real.diff(dim=0)) / 2.5,
+        "consistency_loss": (1 - fine.minimum(by_frame[::3]).sum(dim=1)).mean(),
+    }
+    for name, value in expected.items():
+        assert losses[name] == pytest.approx(value.item(), rel=1e-6), name
+    total = losses.pop("loss") + 0.5 * losses["ssim_loss"] - losses["differential_loss"]
+    assert total == pytest.approx(sum(losses.values()))
+
+
+def test_the_intermediate_loss_is_that_of_the_lower_half_alone():
+    whole, half, batch = tiny_ctc(intermediate_weight=0.25), tiny_ctc(layers=1), random_batch()
+    half.load_state_dict(whole.state_dict(), strict=False)
+    losses = whole.double().losses(batch)
+    torch.testing.assert_close(losses["intermediate_loss"], half.double().losses(batch)["loss"])
+    mixed = 0.75 * losses["final_loss"] + 0.25 * losses["intermediate_loss"]
+    torch.testing.assert_close(losses["loss"], mixed)
+
+
+@given(
+    tokens=st.lists(st.integers(1, 3), min_size=1, max_size=8),
+    num_frames=st.integers(1, 60),
+    encoder=st.sampled_from(["conformer", "deepspeech2"]),
+)
+def test_a_text_fits_exactly_when_ctc_can_align_it(tokens, num_frames, encoder):
+    lengths = torch.tensor([num_frames]), torch.tensor([len(tokens)])
+    batch = Batch(torch.zeros(1, num_frames, 10), lengths[0], torch.tensor([tokens]), lengths[1])
     with torch.no_grad():
-        states, steps = tiny_conformer()(torch.zeros(1, num_frames, 10), torch.tensor([num_frames]))
+        states, _, steps = tiny_ctc(encoder=encoder)(batch)
     assert states.shape[1] == steps.item()
-    tokens = torch.tensor([[ord(c) - 96 for c in text]])
-    loss = F.ctc_loss(
-        states.log_softmax(2).transpose(0, 1), tokens, steps, torch.tensor([len(text)])
-    )
-    assert fits_ctc(text, num_frames) == loss.isfinite().item()
+    loss = F.ctc_loss(states.log_softmax(2).transpose(0, 1), batch.tokens, steps, lengths[1])
+    assert fits_ctc(tokens, num_frames) == loss.isfinite().item()

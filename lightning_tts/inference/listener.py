@@ -1,0 +1,45 @@
+"""Whisper as a judge of whether speech can be understood."""
+
+import torch
+import torch.nn.functional as F
+
+from lightning_tts.audio.features import resample
+from lightning_tts.errors import UserError, needs_extra
+from lightning_tts.text.normalize import normalize
+
+_RATE_HZ = 16_000
+_MARGIN_SAMPLES = 3200  # it misses a word that starts at once
+_TOKENS_PER_SECOND = 10  # a cap, since on noise it may repeat itself without end
+
+
+class Listener:
+    """Runs on the CPU, which leaves a small card to the voice."""
+
+    def __init__(self, name: str, language: str) -> None:
+        with needs_extra("whisper", "--whisper"):
+            import transformers
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        try:
+            self._processor = transformers.WhisperProcessor.from_pretrained(name)
+            self._model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+        except (OSError, ValueError) as error:
+            cause = str(error).splitlines()[0]
+            raise UserError(f"--whisper {name}: cannot be loaded. {cause}") from None
+        self._language, generation = language, self._model.generation_config
+        code = language.partition("_")[0]
+        is_known = f"<|{code}|>" in (getattr(generation, "lang_to_id", None) or {})
+        self._options = {"language": code} if is_known else {}
+        # It would write "one two" as 12, which reads back as "twelve".
+        vocabulary = self._processor.tokenizer.get_vocab().items()
+        digits = [i for name, i in vocabulary if set(name) & set("0123456789") and "|" not in name]
+        generation.suppress_tokens = sorted({*(generation.suppress_tokens or []), *digits})
+
+    def hear(self, wave: torch.Tensor, rate_hz: int) -> str:
+        """The words in mono samples, normalised and without punctuation."""
+        audio = F.pad(resample(wave, rate_hz, _RATE_HZ), (_MARGIN_SAMPLES, _MARGIN_SAMPLES))
+        inputs = self._processor(audio=audio.numpy(), sampling_rate=_RATE_HZ, return_tensors="pt")
+        most = min(int(_TOKENS_PER_SECOND * len(audio) / _RATE_HZ) + 4, 400)
+        tokens = self._model.generate(**inputs, **self._options, max_new_tokens=most)
+        text = self._processor.batch_decode(tokens, skip_special_tokens=True)[0]
+        return normalize(text, self._language, keep_punctuation=False)

@@ -1,0 +1,123 @@
+"""Beam search over a recogniser's output, through flashlight-text."""
+
+import math
+import os
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tts.errors import UserError, needs_extra
+from lightning_tts.inference.scoring import PathFinder
+from lightning_tts.inference.vocabulary import find_vocabulary
+from lightning_tts.models.ctc import greedy_path
+from lightning_tts.runs.saved_model import SavedModel
+from lightning_tts.text.ngrams import UNKNOWN
+
+_BLANK = 0
+_SYMBOLS_PER_STEP = 64  # only the likeliest are tried
+_BEAM_THRESHOLD = 60.0  # how far below the best a hypothesis may fall, in nats
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """How to search. `words` and `lm` are files, or "train" for the run's training text.
+
+    words: the only words that may be written, one a line; by default those of `lm`, or any.
+    lm: an ARPA language model over words.
+    """
+
+    beam: int = 32
+    words: str | Path | None = None
+    lm: str | Path | None = None
+    lm_weight: float = 0.5
+    word_bonus: float = 0.0  # added to the log-probability for each word
+
+    def __post_init__(self) -> None:
+        if self.beam < 1 or not math.isfinite(self.lm_weight + self.word_bonus):
+            raise UserError("the beam must be at least 1, and the search's weights finite.")
+
+
+def path_finder(model: SavedModel, run: Path, search: Search | None) -> PathFinder:
+    return greedy_path if search is None else _BeamSearch(model, run, search)
+
+
+class _BeamSearch:
+    def __init__(self, model: SavedModel, run: Path, search: Search) -> None:
+        with needs_extra("search", "beam search"):
+            from flashlight.lib.text import decoder
+        symbols = model.symbols
+        options = {
+            "beam_size": search.beam, "beam_size_token": _SYMBOLS_PER_STEP, "sil_score": 0.0,
+            "beam_threshold": _BEAM_THRESHOLD, "log_add": True,
+            "lm_weight": search.lm_weight * math.log(10),  # ARPA's logarithms are to base 10
+            "criterion_type": decoder.CriterionType.CTC,
+        }  # fmt: skip
+        # Kept, since the decoder holds no reference of its own.
+        self._lm: Any = decoder.ZeroLM()
+        self._has_words, self._opening = bool(search.words or search.lm), []
+        if not self._has_words:
+            free = decoder.LexiconFreeDecoderOptions(**options)
+            self._decoder = decoder.LexiconFreeDecoder(free, self._lm, _BLANK, _BLANK, [])
+            return
+
+        vocabulary, arpa = find_vocabulary(model, run, search.words, search.lm)
+        if arpa:
+            self._lm = _load_kenlm(arpa, [*vocabulary.values(), UNKNOWN])
+        # Every word is spelled with the space before it, which a model of characters does not
+        # write before its first.
+        self._opening = [] if symbols.has_word_starts else symbols.encode(" ")
+        self._trie, start = decoder.Trie(len(symbols), _BLANK), self._lm.start(False)
+        for index, word in enumerate(vocabulary):
+            self._trie.insert(symbols.encode(f" {word}"), index, self._lm.score(start, index)[1])
+        self._trie.smear(decoder.SmearingMode.MAX)
+        bound = decoder.LexiconDecoderOptions(
+            **options, word_score=search.word_bonus, unk_score=-math.inf
+        )
+        self._decoder = decoder.LexiconDecoder(
+            bound, self._trie, self._lm, _BLANK, _BLANK, len(vocabulary), [], False
+        )
+
+    def __call__(self, log_probs: Tensor) -> list[int]:
+        log_probs, greedy = log_probs.float().cpu(), greedy_path(log_probs)
+        if not any(greedy) and self._opening:
+            return greedy  # The opening would force a word into a silence.
+        spans = [1] * len(log_probs)
+        if self._has_words:
+            # flashlight lets a word's last symbol last one step only, so each spike becomes one.
+            runs = [(token, len(list(run))) for token, run in groupby(greedy)]
+            spans = [span for token, n in runs for span in ([n] if token else [1] * n)]
+        steps = [part.amax(dim=0) for part in log_probs.split(spans)]
+        for token in self._opening:
+            steps.insert(0, torch.full_like(steps[0], -_BEAM_THRESHOLD))
+            steps[0][token] = 0.0
+        scores = torch.stack(steps)
+        found = self._decoder.decode(scores.data_ptr(), *scores.shape)
+        if not found:
+            return greedy
+        # Its paths have one more token at each end.
+        path = max(found, key=lambda result: result.score).tokens[1 + len(self._opening) : -1]
+        return [token for token, span in zip(path, spans, strict=True) for _ in range(span)]
+
+
+def _load_kenlm(arpa: Path, words: list[str]) -> Any:
+    with needs_extra("search", "a language model"):
+        from flashlight.lib.text.decoder.kenlm import KenLM
+        from flashlight.lib.text.dictionary import Dictionary
+    # KenLM draws a progress bar straight onto the process's standard error.
+    stderr = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            return KenLM(os.fsencode(arpa), Dictionary(words))
+    except (RuntimeError, ValueError) as error:
+        cause = str(error).strip().splitlines()[-1][:300]
+        raise UserError(
+            f"{arpa}: is not a sound ARPA model of order 2 to 6 ({cause}). Make it again."
+        ) from None
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)

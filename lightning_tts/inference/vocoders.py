@@ -1,0 +1,132 @@
+"""Log-mels to samples: by Griffin-Lim, or by a published HiFi-GAN generator."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_tts.audio.features import LogMel
+from lightning_tts.config.schema import FeatureConfig
+from lightning_tts.errors import UserError
+from lightning_tts.inference.loading import on_device_or_cpu
+from lightning_tts.models.hifigan import Generator, GeneratorSizes
+from lightning_tts.runs.foreign import read_foreign_weights
+
+Vocoder = Callable[[Tensor], Tensor]  # (frames, n_mels) to (frames * hop,) on the CPU
+
+# What the published generators were trained with, in the words of their config.json.
+_PUBLISHED = {"sampling_rate": 22_050, "n_fft": 1024, "win_size": 1024, "fmin": 0, "fmax": 8000}
+_PAIRED_DILATIONS, _SINGLE_DILATIONS = [[1, 3, 5]] * 3, [[1, 2], [2, 6], [3, 12]]
+# A piece's memory is small whatever the sentence; its margins cover all that a sample depends on.
+_PIECE_FRAMES, _MARGIN_FRAMES = 256, 24
+
+
+def load_vocoder(path: str | Path | None, features: FeatureConfig, device: torch.device) -> Vocoder:
+    if path is None:
+        return LogMel(features).invert
+    weights = _fold_weight_norm(read_foreign_weights(Path(path), "generator"))
+    settings = _PUBLISHED | _settings_beside(Path(path))
+    try:
+        sizes = _sizes(weights, settings)
+        generator = Generator(sizes).eval()
+        generator.load_state_dict(weights)
+        _require_same_mel(path, features, settings, sizes)
+    except (LookupError, ValueError, TypeError, ArithmeticError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:150]
+        raise UserError(
+            f"{path}: is not a HiFi-GAN generator, or not the one that a config.json beside it "
+            f"describes ({cause}). Give a file such as `generator_v1` or `g_02500000`."
+        ) from None
+    return partial(_in_pieces, generator, device, features.hop_samples)
+
+
+@torch.no_grad()
+def _in_pieces(generator: Generator, device: torch.device, hop: int, mel: Tensor) -> Tensor:
+    def vocode(piece: Tensor) -> Tensor:
+        return on_device_or_cpu(generator, device, lambda on: generator(piece.float().to(on)).cpu())
+
+    pieces = []
+    for start in range(0, len(mel), _PIECE_FRAMES):
+        margin = min(start, _MARGIN_FRAMES)
+        wave = vocode(mel[start - margin : start + _PIECE_FRAMES + _MARGIN_FRAMES])
+        pieces.append(wave[margin * hop : (margin + _PIECE_FRAMES) * hop])
+    return torch.cat(pieces)
+
+
+def _settings_beside(path: Path) -> dict[str, Any]:
+    beside = path.with_name("config.json")
+    try:
+        return dict(json.loads(beside.read_bytes())) if beside.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{beside}: is not a JSON object ({error}). Fetch it again.") from None
+
+
+def _fold_weight_norm(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    # torch has had two ways of naming a weight's length and direction.
+    weights = {
+        name.replace("parametrizations.weight.original0", "weight_g").replace(
+            "parametrizations.weight.original1", "weight_v"
+        ): x
+        for name, x in stored.items()
+    }
+    for stem in [
+        name[:-2] for name in weights if name.endswith("_v") and f"{name[:-2]}_g" in weights
+    ]:
+        length, direction = weights.pop(f"{stem}_g"), weights.pop(f"{stem}_v")
+        weights[stem] = length * direction / direction.flatten(1).norm(dim=1).view_as(length)
+    return weights
+
+
+def _sizes(weights: dict[str, Tensor], settings: dict[str, Any]) -> GeneratorSizes:
+    def kernels(pattern: str) -> list[int]:
+        found = ((re.fullmatch(pattern, name), x) for name, x in weights.items())
+        return [kernel for _, kernel in sorted((int(m[1]), x.shape[2]) for m, x in found if m)]
+
+    channels, n_mels, _ = weights["conv_pre.weight"].shape
+    stages, blocks = (
+        kernels(r"ups\.(\d+)\.weight"),
+        kernels(r"resblocks\.(\d+)\.convs1?\.0\.weight"),
+    )
+    is_paired = "resblocks.0.convs1.0.weight" in weights
+    return GeneratorSizes(
+        n_mels,
+        channels,
+        settings.get("upsample_rates", [kernel // 2 for kernel in stages]),
+        stages,
+        blocks[: len(blocks) // len(stages)],
+        settings.get(
+            "resblock_dilation_sizes", _PAIRED_DILATIONS if is_paired else _SINGLE_DILATIONS
+        ),
+        is_paired,
+    )
+
+
+def _require_same_mel(
+    path: str | Path, features: FeatureConfig, settings: dict[str, Any], sizes: GeneratorSizes
+) -> None:
+    top_hz = settings["fmax"] or settings["sampling_rate"] / 2
+    pairs = {
+        "features.sample_rate_hz": (settings["sampling_rate"], features.sample_rate_hz),
+        "features.n_fft": (settings["n_fft"], features.n_fft),
+        "the window, which is features.n_fft": (settings["win_size"], features.n_fft),
+        "features.hop_samples": (math.prod(sizes.strides), features.hop_samples),
+        "features.n_mels": (sizes.n_mels, features.n_mels),
+        "features.max_frequency_hz": (top_hz, features.max_frequency_hz),
+        "the lowest frequency, fmin": (settings["fmin"], 0),
+    }
+    differences = [
+        f"\n  {name}: {theirs} for the vocoder, and {ours} for the voice"
+        for name, (theirs, ours) in pairs.items()
+        if theirs != ours
+    ]
+    if differences:
+        raise UserError(
+            f"{path}: was trained on another spectrogram than this voice:{''.join(differences)}\n"
+            "Use a vocoder that matches, with its config.json beside it, or leave --vocoder out."
+        )

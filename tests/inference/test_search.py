@@ -1,0 +1,115 @@
+import itertools
+import json
+import math
+from collections import defaultdict
+
+import pytest
+import torch
+from support import invoke, with_calm_asr
+
+from lightning_tts import UserError
+from lightning_tts.config.schema import Config
+from lightning_tts.inference import Search
+from lightning_tts.inference.search import _load_kenlm, path_finder
+from lightning_tts.models.ctc import collapse, greedy_path
+from lightning_tts.runs.saved_model import SavedModel
+from lightning_tts.text.ngrams import estimate_arpa
+from lightning_tts.text.symbols import Symbols
+
+pytest.importorskip("flashlight.lib.text")
+CHARACTERS = Symbols(["<blank>", " ", "a", "b", "c"])
+SUBWORDS = Symbols(["<blank>", " ", " a", " ab", " c", "a", "b", "c"])
+
+
+def finder(symbols, **options):
+    return path_finder(SavedModel(None, Config(), symbols), None, Search(**options))
+
+
+def emissions(symbols, *steps):
+    """Each step gives some symbols' chances; the blank is written as an underscore."""
+    names = ["_", *symbols.names[1:]]
+    return torch.tensor([[step.get(name, 1e-6) for name in names] for step in steps]).log()
+
+
+def spelled(symbols, path):
+    return symbols.decode(collapse(path))
+
+
+def write(path, text):
+    path.write_text(text, encoding="utf-8")
+    return path
+
+
+def test_a_wide_beam_finds_the_likeliest_text_where_greedy_does_not():
+    torch.manual_seed(0)
+    search, greedy_misses = finder(Symbols(["<blank>", "a", "b"]), beam=500), 0
+    for scores in torch.randn(20, 5, 3).log_softmax(dim=2):
+        chances = defaultdict(float)
+        for path in itertools.product(range(3), repeat=5):
+            chances[tuple(collapse(path))] += scores[range(5), path].sum().exp().item()
+        best = list(max(chances, key=chances.get))
+        assert collapse(search(scores)) == best
+        greedy_misses += collapse(greedy_path(scores)) != best
+    assert greedy_misses
+
+
+def test_a_word_list_mends_spelling_and_keeps_the_times(tmp_path, capsys):
+    words = write(tmp_path / "words", "\ufeffAB  EY B\r\n\r\nC\r\nzebra\r\n")
+    steps = (
+        {"_": 1},
+        {"a": 1},
+        {"a": 0.6, "b": 0.4},
+        {"c": 0.6, "b": 0.4},
+        {" ": 1},
+        {"c": 1},
+        {"c": 1},
+    )
+    scores = emissions(CHARACTERS, *steps)
+    assert spelled(CHARACTERS, greedy_path(scores)) == "ac c"
+    search = finder(CHARACTERS, words=words)
+    assert search(scores) == [0, 2, 2, 3, 1, 4, 4]
+    assert "zebra" in capsys.readouterr().err
+    assert search(emissions(CHARACTERS, {"_": 1}, {"_": 1})) == [0, 0]
+
+
+@pytest.mark.parametrize(("weight", "text"), [(0.0, "ab a"), (1.0, "ab c")])
+def test_a_language_model_in_capitals_settles_a_doubt(tmp_path, weight, text):
+    arpa = write(tmp_path / "my lm.arpa", estimate_arpa([["AB", "C"]] * 9 + [["A"]]))
+    scores = emissions(SUBWORDS, {" ab": 1}, {" ab": 1}, {" a": 0.7, " c": 0.3}, {"_": 1})
+    assert spelled(SUBWORDS, finder(SUBWORDS, lm=arpa, lm_weight=weight)(scores)) == text
+
+
+def test_kenlm_finds_that_our_ngrams_sum_to_one(tmp_path):
+    sentences = [text.split() for text in ["a b c", "a b", "c", "b b a c", "a b c"]]
+    words = ["a", "b", "c", "<unk>"]
+    lm = _load_kenlm(write(tmp_path / "lm", estimate_arpa(sentences)), words)
+    for history in itertools.product(range(4), repeat=2):
+        for length in range(3):
+            state = lm.start(False)
+            for word in history[:length]:
+                state, _ = lm.score(state, word)
+            logs = [lm.score(state, word)[1] for word in range(4)] + [lm.finish(state)[1]]
+            assert math.isclose(sum(10**x for x in logs), 1, rel_tol=1e-4)
+
+
+def test_a_bad_list_or_model_is_named(tmp_path):
+    cut = estimate_arpa([["a", "b"]]).partition("\\3-grams")[0]
+    for option, text, cause in [
+        ("lm", "a b", "1-grams"),
+        ("lm", cut, "sound"),
+        ("words", "zz", "no word"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            finder(CHARACTERS, **{option: write(tmp_path / "file", text)})
+
+
+@with_calm_asr
+def test_the_commands_search_among_the_training_words(calm_asr, tones):
+    flags = ["--lm=train", "--word-bonus=30"]
+    result = invoke("transcribe", calm_asr.folder, tones / "wavs/clip0.wav", *flags)
+    known = (tones / "metadata.csv").read_text(encoding="utf-8").replace("|", " ").split()
+    assert result.stdout.split() and set(result.stdout.split()) <= set(known)
+    scores = json.loads(invoke("evaluate", calm_asr.folder, "--json", *flags).stdout)
+    assert "lm train" in scores["decoding"] and scores["words"]["insertions"]
+    result = invoke("transcribe", calm_asr.folder / "model", tones, "--words=train")
+    assert result.exit_code == 2 and "run folder" in result.stderr

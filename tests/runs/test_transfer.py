@@ -1,0 +1,141 @@
+import os
+import shutil
+
+import pytest
+import soundfile
+import torch
+import torch.nn.functional as F
+from peers import (
+    SMALL_TACOTRON2,
+    peer_hifigan,
+    peer_tacotron2,
+    write_hifigan_file,
+    write_nvidia_file,
+)
+from support import invoke, tiny_config, tone_corpus, train, with_calm_asr, with_calm_tts
+
+from lightning_tts import UserError
+from lightning_tts.config import load_config
+from lightning_tts.models.batch import Batch
+from lightning_tts.runs.nvidia import import_nvidia
+from lightning_tts.runs.saved_model import load_model
+from lightning_tts.text.symbols import Symbols
+from lightning_tts.training import CTCModule, Tacotron2Module
+
+
+@pytest.mark.filterwarnings("ignore:Reached max decoder steps")
+def test_the_full_tacotron2_from_nvidias_format_equals_torchaudios(tmp_path, monkeypatch):
+    monkeypatch.setattr(F, "dropout", lambda x, *_, **__: x)  # Their prenet's is always on.
+    peer = peer_tacotron2()
+    model, config, symbols, _ = import_nvidia(
+        write_nvidia_file(peer, tmp_path / "t2.pt", "module.")
+    )
+    model.decoder.prenet_dropout = 0
+    assert round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1) in (28.1, 28.2)
+    assert symbols.encode("-! az") == [1, 2, 11, 38, 63]
+    # The settings that `model.init_from` assumes for any such file.
+    assumed = load_config("ljspeech", ["small"], [f"model.init_from={tmp_path / 't2.pt'}"])
+    assert assumed.model.decoder_dim == config.model.decoder_dim == 1024
+    assert "64 of 64" in Tacotron2Module(assumed, symbols).origin
+
+    batch = Batch(
+        torch.randn(1, 60, 80), torch.tensor([60]), torch.randint(64, (1, 40)), torch.tensor([40])
+    )
+    with torch.no_grad():
+        mels, decoded, _ = model(batch)
+        theirs = peer(batch.tokens, batch.num_tokens, batch.mels.mT, batch.num_frames)
+        free_mel, _, _ = peer.infer(batch.tokens, batch.num_tokens)
+    ours = decoded.mels.mT, mels.mT, decoded.stop_logits, decoded.attention
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
+    (speech,) = model.generate(batch.tokens, batch.num_tokens, torch.tensor([12]))
+    torch.testing.assert_close(speech.mel, free_mel[0].T, atol=2e-4, rtol=1e-4)
+
+
+def test_the_walkthrough_from_nvidias_file_through_spanish_to_a_vocoder(tmp_path):
+    nvidia = write_nvidia_file(peer_tacotron2(**SMALL_TACOTRON2), tmp_path / "tacotron2.pt")
+    root = tone_corpus(tmp_path / "voz", 4)
+    rows = ["¿Qué año?", "¡Niña!", "2 €", "Sí, Sr."]
+    (root / "metadata.csv").write_text(
+        "".join(f"clip{i}|{text}\n" for i, text in enumerate(rows)), encoding="utf-8"
+    )
+    assert invoke("export", nvidia, tmp_path / "english").exit_code == 0
+    sizes = "model.prenet_dim=12", "model.decoder_dim=24", "model.postnet_dim=10"
+    settings = f"model.init_from={tmp_path / 'english'}", "text.language=es", "data.dev_fraction=0"
+    run = train("ljspeech", root, tmp_path / "run", *sizes, *settings, "trainer.max_steps=2")
+    assert "New:" in run.output and "ñ" in load_model(run.folder).symbols.names
+
+    shutil.rmtree(tmp_path / "english")  # A run that has begun does not need its source.
+    run = train("ljspeech", root, run.folder, *sizes, *settings, "trainer.max_steps=3")
+    assert len(run.updates) == 3
+    vocoder, out = write_hifigan_file(peer_hifigan(), tmp_path / "generator"), tmp_path / "o.wav"
+    result = invoke("synthesize", run.folder, "¿Qué niña?", "--vocoder", vocoder, "-o", out)
+    assert result.exit_code == 0 and "not trained on" not in result.stderr
+    assert soundfile.read(out)[0].std() > 0
+
+
+@with_calm_tts
+@pytest.mark.parametrize("r", [2, 7])
+def test_a_voice_keeps_what_it_knows_under_other_symbols_and_factors(calm_tts, tones, r):
+    source = load_model(calm_tts.folder)
+    more = [f"model.reduction_factor={r}", "model.coarse_reduction_factor=9"]
+    config = tiny_config("ljspeech", tones, f"model.init_from={calm_tts.folder}", *more)
+    symbols = Symbols.from_texts(["!ebá"], with_end=True)
+    old, new = source.network, Tacotron2Module(config, symbols).model
+
+    def first_frames(model, decoder, tokens):
+        memory = model.encoder(torch.tensor([tokens]), torch.tensor([len(tokens)]))
+        start = decoder.start(memory, torch.ones(1, len(tokens), dtype=torch.bool))
+        return decoder(torch.zeros(1, 1, 80), *start)[0][0]
+
+    expected = first_frames(old, old.decoder, source.symbols.encode("bea"))
+    for decoder, count in ((new.decoder, r), (new.coarse_decoder, 9)):
+        found = first_frames(new, decoder, symbols.encode("beá"))
+        torch.testing.assert_close(found, expected[torch.arange(count).clamp(max=4)])
+
+
+@with_calm_asr
+def test_a_recogniser_takes_its_sizes_and_its_known_symbols_from_its_source(calm_asr, tones):
+    source = load_model(calm_asr.folder)
+    config = load_config("csj", [], [f"data.root={tones}", f"model.init_from={calm_asr.folder}"])
+    symbols = Symbols.from_texts(["1e語"], with_end=False)
+    new = CTCModule(config, symbols).model
+    assert (config.features.n_mels, len(new.blocks)) == (source.config.features.n_mels, 1)
+    assert torch.equal(new.subsampling.merge.weight, source.network.subsampling.merge.weight)
+    assert torch.equal(new.head.weight[[0, 2]], source.network.head.weight[[0, 6]])
+
+    config.model.dim = 32
+    with pytest.raises(UserError, match=r"need model\.dim=16"):
+        CTCModule(config, symbols)
+    with pytest.raises(UserError, match="of a voice"):
+        load_config("ljspeech", [], [f"model.init_from={calm_asr.folder}"])
+
+
+@with_calm_asr
+def test_export_saves_the_mean_of_the_checkpoints(calm_asr, tmp_path):
+    assert invoke("export", calm_asr.folder, tmp_path / "m", "--checkpoint=average").exit_code == 0
+    kept = [torch.load(path) for path in calm_asr.folder.glob("checkpoints/*.ckpt")]
+    mean = torch.stack([c["state_dict"]["model.head.weight"] for c in kept]).mean(dim=0)
+    assert len(kept) >= 3
+    torch.testing.assert_close(load_model(tmp_path / "m").network.head.weight, mean)
+    assert invoke("export", calm_asr.folder, tmp_path / "m").exit_code == 2
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_a_file_that_is_not_nvidias_is_refused_and_runs_no_code(tmp_path):
+    whole = write_nvidia_file(peer_tacotron2(**SMALL_TACOTRON2), tmp_path / "whole.pt")
+    write_nvidia_file(peer_tacotron2(n_symbol=90, **SMALL_TACOTRON2), tmp_path / "symbols.pt")
+    (tmp_path / "cut.pt").write_bytes(whole.read_bytes()[:5000])
+    torch.save({"state_dict": Trap(str(tmp_path / "sprung"))}, tmp_path / "trap.pt")
+    torch.save({"state_dict": {"weight": torch.ones(1)}}, tmp_path / "other.pt")
+    causes = {"symbols": "90 symbols", "cut": "damaged", "trap": "run code", "other": "not a Taco"}
+    for name, cause in causes.items():
+        result = invoke("export", tmp_path / f"{name}.pt", tmp_path / "out")
+        assert result.exit_code == 2 and cause in result.stderr
+    assert not (tmp_path / "sprung").exists()
