@@ -15,8 +15,10 @@ features:  # 100 frames a second, so 25 encoder steps
 augment:
   speeds: [0.9, 1.0, 1.1]
   frequency_masks: 2
-  time_masks_per_second: 0.6
-  time_mask_frames: 30
+  time_masks_per_second: 0.4
+  time_mask_frames: 40
+model:  # the schema's 12 blocks of width 256
+  intermediate_weight: 0.3
 optim:
   learning_rate: 1e-3
   warmup_steps: 4000
@@ -34,6 +36,7 @@ presets:
       n_mels: 40
     augment:
       frequency_mask_bands: 6
+      time_masks_per_second: 0.6
       time_mask_frames: 10
     model:
       dim: 128

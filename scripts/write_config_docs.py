@@ -16,7 +16,8 @@ Settings are merged in this order, and later ones win:
 
 1. the recipe's file in `configs/`;
 2. each `--config`, which is a preset or a YAML file nested like a run's `config.yaml`;
-3. each `key=value`. Lists are written `[0.9,1.1]`, and `null` clears a setting.
+3. the sizes and feature settings of `model.init_from`, if it is set;
+4. each `key=value`. Lists are written `[0.9,1.1]`, and `null` clears a setting.
 
 Values are literal: there is no interpolation, and `no` or `007` stay text where text is expected.
 
@@ -24,6 +25,8 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 |---|---|
 | `small` | The recipe's model at a size that a laptop's CPU trains |
 | `exact` | No dropout, fp32 and deterministic kernels, so two runs can be compared step by step |
+| `ddc` | Tacotron2 with a second, coarse decoder: double decoder consistency |
+| `deepspeech2` | A recogniser with DeepSpeech2 in place of the Conformer |
 | `sample` | The short schedule that is added to `small` when the bundled sample stands in |
 
 | Environment variable | Meaning |

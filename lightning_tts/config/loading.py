@@ -144,6 +144,8 @@ def _merge(task: str, layers: Sequence[Layer]) -> Config:
     for source, values in layers:
         place = f"{source}: " if source else ""
         for key, value in values.items():
+            if value == "" and any(known.startswith(f"{key}.") for known in types):
+                continue  # a section whose keys are all commented out
             if key not in types:
                 raise UserError(
                     f"{place}unknown setting {key}. Did you mean {_nearest(key, types)}?"

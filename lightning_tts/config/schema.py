@@ -173,7 +173,8 @@ class CTCConfig(ModelConfig):
 
 @dataclass
 class OptimConfig:
-    learning_rate: float = setting(1e-3, "AdamW's peak rate.", above=0)
+    method: str = setting("adamw", "The optimizer.", choices=("adamw", "muon"))
+    learning_rate: float = setting(1e-3, "The peak rate.", above=0)
     warmup_steps: int = setting(1000, "Updates of linear warm-up.", least=0)
     decay_steps: int = setting(
         100_000,
@@ -181,7 +182,7 @@ class OptimConfig:
         least=1,
     )
     final_rate_fraction: float = setting(0.02, "The rate from then on.", least=0, most=1)
-    weight_decay: float = setting(0.01, "AdamW's weight decay.", least=0)
+    weight_decay: float = setting(0.01, "Decoupled weight decay.", least=0)
     clip_norm: float = setting(1.0, "The gradient's norm is clipped to this.", above=0)
 
 

@@ -29,4 +29,4 @@ def read_an4(root: Path, corpus: Corpus) -> None:
                 corpus.skip(place, "unreadable audio", cause, split)
             else:
                 text = re.sub(r"</?s>|<sil>", " ", text)
-                corpus.add(place, name, clip[1], text, split=split, speaker=clip[1].parent.name)
+                corpus.add(place, name, clip.path, text, split=split, speaker=clip.path.parent.name)

@@ -4,11 +4,17 @@ import os
 import posixpath
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
 
 from lightning_tts.audio.files import AUDIO_SUFFIXES
 from lightning_tts.corpora.corpus import Corpus
 
 _AUDIO_FOLDERS = ("wavs", "wav", "audio", "clips")
+
+
+class Clip(NamedTuple):
+    id: str
+    path: Path
 
 
 def _without_suffix(name: str) -> str:
@@ -39,21 +45,17 @@ class Clips:
                 for key in {name.casefold(), posixpath.basename(name).casefold()}:
                     self._by_name.setdefault(key, []).append(name)
 
-    def find(self, written: str) -> tuple[str, Path] | None:
-        """The clip's id and file."""
-        name, outside = clip_id(written), self.root / written.replace("\\", "/")
+    def find(self, written: str) -> Clip | None:
+        name, path = clip_id(written), self.root / written.replace("\\", "/")
+        if path.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(path):
+            if name not in self.paths and path.is_relative_to(self.root):
+                name = clip_id(os.path.relpath(path, self.root))
+            return Clip(name, path)
         if name in self.paths:
-            is_named = outside.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(outside)
-            return name, outside if is_named else self.paths[name]
-        if outside.suffix.lower() in AUDIO_SUFFIXES and os.path.isfile(outside):
-            return clip_id(
-                os.path.relpath(outside, self.root)
-                if outside.is_relative_to(self.root)
-                else written
-            ), outside
+            return Clip(name, self.paths[name])
         # A path from another machine still ends in the clip's name.
         is_foreign = name.startswith(("/", "../")) or name[1:2] == ":" or name.startswith("DUMMY")
         for key in (name, posixpath.basename(name) if is_foreign else name):
             if len(matches := self._by_name.get(key.casefold(), [])) == 1:
-                return matches[0], self.paths[matches[0]]
+                return Clip(matches[0], self.paths[matches[0]])
         return None

@@ -42,7 +42,7 @@ def read_ljspeech(root: Path, corpus: Corpus) -> None:
         text = next((fields[column] for column in text_columns if fields[column]), "")
         clip = clips.find(fields[clip_column])
         if clip:
-            unlisted.pop(clip[0], None)
+            unlisted.pop(clip.id, None)
         if width == 2 and len(fields) == 3 and _is_respelled(fields):
             text = fields.pop()
         if len(fields) > width:

@@ -16,6 +16,7 @@ from lightning_tts.inference.vocabulary import find_vocabulary
 from lightning_tts.models.ctc import greedy_path
 from lightning_tts.runs.saved_model import SavedModel
 from lightning_tts.text.ngrams import UNKNOWN
+from lightning_tts.text.normalize import is_spaced
 
 _BLANK = 0
 _SYMBOLS_PER_STEP = 64  # only the likeliest are tried
@@ -58,8 +59,9 @@ class _BeamSearch:
         }  # fmt: skip
         # Kept, since the decoder holds no reference of its own.
         self._lm: Any = decoder.ZeroLM()
-        self._has_words, self._opening = bool(search.words or search.lm), []
-        if not self._has_words:
+        self._space: list[int] = []  # the token that ends each word, if one does
+        self._merges_spikes = False
+        if not (search.words or search.lm):
             free = decoder.LexiconFreeDecoderOptions(**options)
             self._decoder = decoder.LexiconFreeDecoder(free, self._lm, _BLANK, _BLANK, [])
             return
@@ -67,40 +69,38 @@ class _BeamSearch:
         vocabulary, arpa = find_vocabulary(model, run, search.words, search.lm)
         if arpa:
             self._lm = _load_kenlm(arpa, [*vocabulary.values(), UNKNOWN])
-        # Every word is spelled with the space before it, which a model of characters does not
-        # write before its first.
-        self._opening = [] if symbols.has_word_starts else symbols.encode(" ")
-        self._trie, start = decoder.Trie(len(symbols), _BLANK), self._lm.start(False)
+        if is_spaced(model.config.text.language) and not symbols.has_word_starts:
+            self._space = symbols.encode(" ")
+        # flashlight lets a word's last symbol last for one step only, unless it is the separator.
+        self._merges_spikes, separator = not self._space, [*self._space, _BLANK][0]
+        self._trie, start = decoder.Trie(len(symbols), separator), self._lm.start(False)
         for index, word in enumerate(vocabulary):
-            self._trie.insert(symbols.encode(f" {word}"), index, self._lm.score(start, index)[1])
+            spelling = symbols.encode(word) + self._space
+            self._trie.insert(spelling, index, self._lm.score(start, index)[1])
         self._trie.smear(decoder.SmearingMode.MAX)
         bound = decoder.LexiconDecoderOptions(
             **options, word_score=search.word_bonus, unk_score=-math.inf
         )
         self._decoder = decoder.LexiconDecoder(
-            bound, self._trie, self._lm, _BLANK, _BLANK, len(vocabulary), [], False
+            bound, self._trie, self._lm, separator, _BLANK, len(vocabulary), [], False
         )
 
     def __call__(self, log_probs: Tensor) -> list[int]:
         log_probs, greedy = log_probs.float().cpu(), greedy_path(log_probs)
-        if not any(greedy) and self._opening:
-            return greedy  # The opening would force a word into a silence.
         spans = [1] * len(log_probs)
-        if self._has_words:
-            # flashlight lets a word's last symbol last one step only, so each spike becomes one.
+        if self._merges_spikes:
             runs = [(token, len(list(run))) for token, run in groupby(greedy)]
             spans = [span for token, n in runs for span in ([n] if token else [1] * n)]
         steps = [part.amax(dim=0) for part in log_probs.split(spans)]
-        for token in self._opening:
-            steps.insert(0, torch.full_like(steps[0], -_BEAM_THRESHOLD))
-            steps[0][token] = 0.0
+        for token in self._space:  # The model writes none after its last word.
+            steps.append(torch.full_like(steps[0], -_BEAM_THRESHOLD))
+            steps[-1][token] = 0.0
         scores = torch.stack(steps)
         found = self._decoder.decode(scores.data_ptr(), *scores.shape)
         if not found:
             return greedy
-        # Its paths have one more token at each end.
-        path = max(found, key=lambda result: result.score).tokens[1 + len(self._opening) : -1]
-        return [token for token, span in zip(path, spans, strict=True) for _ in range(span)]
+        path = max(found, key=lambda result: result.score).tokens[1:]  # It adds one at each end.
+        return [token for token, span in zip(path, spans, strict=False) for _ in range(span)]
 
 
 def _load_kenlm(arpa: Path, words: list[str]) -> Any:

@@ -11,6 +11,7 @@ _TYPOGRAPHY = str.maketrans(
     {"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "–": "-", "—": " - ", "…": "..."}
     | dict.fromkeys("\ufeff\u200b\N{SOFT HYPHEN}", "")
 )
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]")  # colour codes, and an export's padding
 # CSJ's references hold ・ ． － and the like, so only sentence marks go.
 _UNSPACED_PUNCTUATION = re.compile('[、。，！？「」『』!?"]')
 # An apostrophe inside a word is spelling.
@@ -25,7 +26,7 @@ def is_spaced(language: str) -> bool:
 
 def normalize(text: str, language: str, *, keep_punctuation: bool) -> str:
     """A voice needs punctuation for its pauses; a recogniser is not asked to write it."""
-    text = unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+    text = unicodedata.normalize("NFC", _CONTROLS.sub(" ", text)).translate(_TYPOGRAPHY)
     if not is_spaced(language):
         # The same Shift_JIS bytes decode to either character, depending on the converter.
         text = text.replace("\N{MINUS SIGN}", "\N{FULLWIDTH HYPHEN-MINUS}")

@@ -32,8 +32,10 @@ from lightning_tts.runs.logs import EventLog
 from lightning_tts.runs.saved_model import SavedModel, save_model
 from lightning_tts.runs.transfer import start_from
 from lightning_tts.text.symbols import Symbols
+from lightning_tts.training.muon import Muon
 
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+_BETAS = 0.9, 0.98
 
 
 def learning_rate(config: OptimConfig, step: int) -> float:
@@ -92,11 +94,11 @@ class SpeechModule(pl.LightningModule):
             raise UserError("accumulate_grad_batches must be 1: raise data.max_duration instead.")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        rate, decay = self.config.optim.learning_rate, self.config.optim.weight_decay
+        if self.config.optim.method == "muon":
+            return Muon(self.model, rate, _BETAS, decay)
         # Fused, because the default takes another copy of the weights outside the retry.
-        return torch.optim.AdamW(
-            self._weights(), self.config.optim.learning_rate, betas=(0.9, 0.98),
-            weight_decay=self.config.optim.weight_decay, fused=True,
-        )  # fmt: skip
+        return torch.optim.AdamW(self._weights(), rate, _BETAS, weight_decay=decay, fused=True)
 
     def training_step(self, share: Share, batch_idx: int) -> Tensor:
         assert share.update is not None
@@ -155,7 +157,7 @@ class SpeechModule(pl.LightningModule):
         rate, scaler = learning_rate(self.config.optim, self.step), self._scaler()
         for group in optimizer.param_groups:
             group["lr"] = rate
-        if scaler:
+        if scaler and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimizer.
         norm = float(torch.nn.utils.clip_grad_norm_(self._weights(), self.config.optim.clip_norm))
         self.last_update |= {"grad_norm": norm, "learning_rate": rate}

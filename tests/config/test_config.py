@@ -100,3 +100,23 @@ def test_help_does_not_wait_for_torch():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--devices" in result.stdout
     assert " torch" not in result.stderr and " numpy" not in result.stderr
+
+
+def test_a_section_with_no_keys_changes_nothing(tmp_path):
+    (tmp_path / "mine.yaml").write_text("data:\n  # root: x\nseed: 4\n", encoding="utf-8")
+    assert load_config("an4", [str(tmp_path / "mine.yaml")]).seed == 4
+
+
+@pytest.mark.parametrize(
+    ("recipe", "override"),
+    [
+        ("ljspeech", "model.reduction_schedule=100:1"),
+        ("ljspeech", "model.reduction_schedule=soon"),
+        ("ljspeech", "text.subwords=100"),
+        ("ljspeech", "model.init_from=nowhere"),
+        ("an4", "text.phonemes=true"),
+    ],
+)
+def test_settings_that_do_not_go_together_are_refused(recipe, override):
+    with pytest.raises(UserError, match=override.partition("=")[2][1:]):
+        load_config(recipe, [], [override], sample=False)

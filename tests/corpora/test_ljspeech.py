@@ -183,8 +183,8 @@ def test_a_line_over_the_limit_is_refused(voice):
 
 
 def test_text_cannot_steer_the_terminal(voice):
-    result = invoke("check", "ljspeech", f"data.root={voice('a|One' + chr(27) + '[2J')}")
-    assert result.exit_code == 0 and "one\\x1b[" in result.output
+    result = invoke("check", "ljspeech", f"data.root={voice('a|One' + chr(0x9B) + '2J')}")
+    assert result.exit_code == 0 and "one\\x9b" in result.output
 
 
 @pytest.fixture(scope="module")

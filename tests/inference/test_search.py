@@ -72,6 +72,11 @@ def test_a_word_list_mends_spelling_and_keeps_the_times(tmp_path, capsys):
     assert search(emissions(CHARACTERS, {"_": 1}, {"_": 1})) == [0, 0]
 
 
+def test_a_doubled_letter_is_found_within_one_long_spike(tmp_path):
+    scores = emissions(CHARACTERS, {"a": 1}, {"b": 1}, {"b": 0.8, "_": 0.2}, {"b": 1})
+    assert finder(CHARACTERS, words=write(tmp_path / "words", "abb\nc"))(scores) == [2, 3, 0, 3]
+
+
 @pytest.mark.parametrize(("weight", "text"), [(0.0, "ab a"), (1.0, "ab c")])
 def test_a_language_model_in_capitals_settles_a_doubt(tmp_path, weight, text):
     arpa = write(tmp_path / "my lm.arpa", estimate_arpa([["AB", "C"]] * 9 + [["A"]]))

@@ -27,6 +27,7 @@ from lightning_tts.text.symbols import Symbols
         ("3.14 is 5%.", "three point one four is five percent."),
         ("at 9:05 dial 007", "at nine oh five dial zero zero seven"),
         ("-4 on an MP3", "minus four on an mp three"),
+        ("\x1b[32mgreen\x1b[0m text\0\0", "green text"),
         ("1,500 men", "one thousand five hundred men"),
         ("“It’s  Mr.Lee”\n", '"it\'s mister lee"'),
     ],

@@ -19,6 +19,7 @@ from lightning_tts.memory.governor import Governor, Limits
 from lightning_tts.runs.logs import EventLog
 from lightning_tts.training import CTCModule, SpeechDataModule, Tacotron2Module
 from lightning_tts.training.module import learning_rate
+from lightning_tts.training.muon import Muon
 
 
 def parts(recipe, root, *overrides):
@@ -42,7 +43,7 @@ def fit(module, data, steps=4, accelerator="cpu", **options):
 
 @pytest.mark.parametrize("recipe", ["ljspeech", "an4"])
 def test_updates_in_recomputed_pieces_equal_a_plain_torch_loop(tones, recipe):
-    module, data = parts(recipe, tones)
+    module, data = parts(recipe, tones, "optim.method=adamw")
     plain, config = copy.deepcopy(module), module.config
     module.governor = Governor(Limits(0, 250))
     fit(module, data)
@@ -78,8 +79,31 @@ def test_half_precision_follows_fp32(tones, recipe, precision, device):
         assert half.last_update[name] == pytest.approx(full.last_update[name], rel=0.05)
 
 
-def test_an_fp16_overflow_is_routine(tones, tmp_path):
-    module, data = parts("an4", tones, "trainer.max_skipped_in_a_row=1")
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon")
+def test_our_muon_steps_as_torchs_muon_and_adamw_do():
+    torch.manual_seed(0)
+    ours = torch.nn.Sequential(torch.nn.Linear(12, 30), torch.nn.Linear(30, 8))
+    start, theirs = copy.deepcopy(ours), copy.deepcopy(ours)
+    matrices, biases = ([layer.get_parameter(n) for layer in theirs] for n in ("weight", "bias"))
+    optimizers = [
+        Muon(ours, 0.01, (0.9, 0.98), 0.1),
+        torch.optim.Muon(matrices, 0.01, 0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(biases, 0.01, (0.9, 0.98), weight_decay=0.1),
+    ]
+    for _ in range(4):
+        for a, b in zip(ours.parameters(), theirs.parameters(), strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for a, b, first in zip(*(m.parameters() for m in (ours, theirs, start)), strict=True):
+        # Theirs orthogonalises in bf16.
+        assert (a - b).norm() < (0.03 if a.ndim == 2 else 1e-4) * (b - first).norm()
+
+
+@pytest.mark.parametrize("method", ["adamw", "muon"])
+def test_an_fp16_overflow_is_routine(tones, tmp_path, method):
+    module, data = parts("an4", tones, "trainer.max_skipped_in_a_row=1", f"optim.method={method}")
     module.events, scaler = (
         EventLog(tmp_path / "events"),
         torch.amp.GradScaler("cpu", init_scale=2.0**40),

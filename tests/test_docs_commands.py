@@ -1,0 +1,74 @@
+"""Runs the manual's commands and programs as they are written, on stand-ins for the reader's files."""
+
+import re
+import shlex
+import shutil
+from importlib.util import find_spec
+
+import pytest
+from peers import peer_hifigan, peer_tacotron2, write_hifigan_file, write_nvidia_file
+from support import ROOT, TINY, invoke, tone, tone_corpus, write_audio
+
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+# These need a corpus, a network, a cluster or hours; or they install or test the project itself.
+ELSEWHERE = re.compile(
+    r"/corpora/|data/|--download|--whisper|^(pip|torchrun|sbatch) |benchmarks/|pytest"
+)
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(page):
+    """The arguments of each `lightning-tts` command. A recipe's script is `train RECIPE`."""
+    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
+        if line.strip() and not ELSEWHERE.search(line):
+            line = re.sub(r"python recipes/(\w+)/train.py", r"lightning-tts train \1", line)
+            program, *arguments = shlex.split(line.rpartition("&&")[2], comments=True)
+            assert program == "lightning-tts", line
+            yield arguments
+
+
+def run(arguments):
+    if arguments[0] in ("train", "plan"):
+        is_tuned = any("init_from" in argument for argument in arguments)
+        sizes = [] if is_tuned else TINY[arguments[1]].split()
+        arguments = [*arguments, *sizes, "trainer.max_steps=2", "data.max_duration=2"]
+    result = invoke(*arguments)
+    assert result.exit_code == 0, f"{arguments}: {result.output}"
+
+
+@pytest.fixture
+def readers_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    corpus = tone_corpus(tmp_path / "my-voice", 4)
+    rows = ["Some text.", "And more.", "¿Qué hora es?", "Hello dog."]
+    lines = "".join(f"clip{number}|{text}\n" for number, text in enumerate(rows))
+    (corpus / "metadata.csv").write_text(lines, encoding="utf-8")
+    shutil.copytree(corpus, "mi-voz")
+    tone_corpus(tmp_path / "my-corpus", 6)
+    write_audio(tmp_path / "talk.flac", tone(2))
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))])
+def test_a_pages_commands_work_in_order(page, readers_files):
+    if page == "docs/voices.md":
+        write_nvidia_file(peer_tacotron2(), readers_files / "tacotron2_statedict.pt")
+        write_hifigan_file(peer_hifigan(), readers_files / "generator_v1")
+    for arguments in commands(page):
+        if find_spec("flashlight") or not {"--words", "--lm"} & set(arguments):
+            run(arguments)
+
+
+def test_the_python_page_works(readers_files):
+    for recipe in ("ljspeech", "an4"):
+        run(["train", recipe])
+    for program in blocks("docs/python.md", "python"):
+        exec(program, {})
+    assert (readers_files / "my-model/model.json").exists()
+    assert "dev/cer" in next(readers_files.glob("logs/*/*/metrics.csv")).read_text("utf-8")
