@@ -23,10 +23,13 @@ import psutil
 from lightning_tts.runs.folder import RunFolder
 
 WEIGHTS = {
-    "oom-forward": 28, "oom-backward": 32, "oom-validation": 15,
-    "kill": 8, "kill while saving": 5, "kill the supervisor": 3, "freeze": 4, "stop": 5,
+    "oom-forward": 31, "oom-backward": 36, "oom-validation": 18,
+    "kill": 4, "kill while saving": 3, "kill the supervisor": 2, "freeze": 3, "stop": 3,
 }  # fmt: skip
 VALIDATE_EVERY = 3
+# Another split of an update rounds its sums differently, and training amplifies that. At this rate
+# the differences stay small enough for a mistake in a single update to stand out.
+LEARNING_RATE = 4e-5
 HANG_SECONDS = 240
 
 
@@ -36,9 +39,9 @@ class Soak:
         self.settings = [
             "--config=small", "--config=exact", f"data.root={corpus}", f"run.dir={folder}",
             "data.max_duration=20", "data.dev_max_utterances=13", "model.layers=2",
-            "optim.learning_rate=5e-4", f"trainer.max_steps={steps}", "checkpoint.every_n_steps=2",
+            f"optim.learning_rate={LEARNING_RATE}", f"trainer.max_steps={steps}",
             f"trainer.validate_every_n_steps={VALIDATE_EVERY}", "supervisor.stall_seconds=6",
-            "supervisor.max_restarts=20",
+            "supervisor.max_restarts=20", "checkpoint.every_n_steps=2",
         ]  # fmt: skip
 
     def launch(self, devices: int) -> None:
@@ -121,7 +124,7 @@ def main() -> None:
         f"Largest relative difference in loss: {gap:.1e}; {(time.monotonic() - began) / 60:.0f} min"
     )
     has_struck = len(list((rough.run.path / ".faults").iterdir())) == injected.count("@")
-    if not (is_same_data and has_struck and gap < 1e-3):
+    if not (is_same_data and has_struck and gap < 1e-4):
         sys.exit(f"FAILED. See {folder}")
     shutil.rmtree(folder)
 

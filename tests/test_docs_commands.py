@@ -1,4 +1,4 @@
-"""Runs the manual's commands and programs as they are written, on stand-ins for the reader's files."""
+"""Runs the manual's commands and programs as written, on stand-ins for the reader's files."""
 
 import re
 import shlex
@@ -24,9 +24,10 @@ def blocks(page, language):
 def commands(page):
     """The arguments of each `lightning-tts` command. A recipe's script is `train RECIPE`."""
     for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
-        if line.strip() and not ELSEWHERE.search(line):
+        line = line.rpartition("&&")[2].strip()  # What goes before it installs the project.
+        if line and not ELSEWHERE.search(line):
             line = re.sub(r"python recipes/(\w+)/train.py", r"lightning-tts train \1", line)
-            program, *arguments = shlex.split(line.rpartition("&&")[2], comments=True)
+            program, *arguments = shlex.split(line, comments=True)
             assert program == "lightning-tts", line
             yield arguments
 
