@@ -39,6 +39,7 @@ def run(arguments):
         arguments = [*arguments, *sizes, "trainer.max_steps=2", "data.max_duration=2"]
     result = invoke(*arguments)
     assert result.exit_code == 0, f"{arguments}: {result.output}"
+    return result.output
 
 
 @pytest.fixture
@@ -67,8 +68,8 @@ def test_a_pages_commands_work_in_order(page, readers_files):
 
 
 def test_the_python_page_works(readers_files):
-    for recipe in ("ljspeech", "an4"):
-        run(["train", recipe])
+    run(["train", "ljspeech"])
+    assert re.search(r"CER %.*\ntest +\d+ ", run(["train", "an4"]))  # It ends with its test table.
     for program in blocks("docs/python.md", "python"):
         exec(program, {})
     assert (readers_files / "my-model/model.json").exists()

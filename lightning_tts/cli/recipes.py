@@ -49,6 +49,20 @@ def train(
         run_rank(config, placement, names[0])
     with start.opened_run(config) as run:
         supervise(run, names, config.supervisor)
+        if not config.is_tts and max(run.checkpoints.steps()) >= config.trainer.max_steps:
+            _score_test_sets(run.path, names[0], config.memory.limit)
+
+
+def _score_test_sets(folder: Path, device: str, memory_limit: str | None) -> None:
+    from lightning_tts.data.prepared import PreparedCorpus
+    from lightning_tts.inference.evaluate import Job, evaluate
+    from lightning_tts.inference.score_tables import format_scores
+    from lightning_tts.runs.folder import RunFolder
+
+    if any(u.is_test for u in PreparedCorpus.load(RunFolder(folder).corpus_file).utterances):
+        first_limit = memory_limit and memory_limit.partition(",")[0]
+        result = evaluate(Job(folder, "last", [device], first_limit))
+        print(*format_scores(result | {"worst": []}), sep="\n")
 
 
 def train_command(recipe: str) -> Command:

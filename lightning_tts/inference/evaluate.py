@@ -35,12 +35,12 @@ class Job(NamedTuple):
     checkpoint: str
     devices: list[str]
     memory_limit: str | None
-    search: Search | None
-    listening: Listening
+    search: Search | None = None
+    listening: Listening = Listening()
 
 
 def evaluate(
-    job: Job, data: Path | None, split: str | None, trn_folder: Path | None
+    job: Job, data: Path | None = None, split: str | None = None, trn_folder: Path | None = None
 ) -> dict[str, Any]:
     run = RunFolder(job.model)
     config = load_model(job.model, job.checkpoint).config

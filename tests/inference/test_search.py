@@ -110,7 +110,7 @@ def test_a_bad_list_or_model_is_named(tmp_path):
 
 @with_calm_asr
 def test_the_commands_search_among_the_training_words(calm_asr, tones):
-    flags = ["--lm=train", "--word-bonus=30"]
+    flags = ["--lm=train", "--word-bonus=30", "--beam=3000"]  # An untrained model is unsure of all.
     result = invoke("transcribe", calm_asr.folder, tones / "wavs/clip0.wav", *flags)
     known = (tones / "metadata.csv").read_text(encoding="utf-8").replace("|", " ").split()
     assert result.stdout.split() and set(result.stdout.split()) <= set(known)
