@@ -1,6 +1,5 @@
 """Speech to text, for recordings of any length."""
 
-from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import torch
 
 from lightning_tts.audio.features import LogMel, resample, standardize
-from lightning_tts.audio.files import open_audio
+from lightning_tts.audio.windows import is_background, read_windows
 from lightning_tts.data.examples import Example, collate
 from lightning_tts.inference.loading import device_of, load_for_inference
 from lightning_tts.inference.scoring import PathFinder
@@ -19,8 +18,6 @@ from lightning_tts.models.ctc import FRAMES_PER_STEP, CTCModel
 from lightning_tts.runs.saved_model import SavedModel
 from lightning_tts.text.normalize import is_spaced
 
-_QUIET_SECONDS = 0.4  # longer than the gaps within a phrase
-_LEAST_WINDOW_FRACTION = 0.2
 _WORD_GAP_SECONDS = 0.6  # ends a word in a language that is written without spaces
 
 
@@ -59,7 +56,9 @@ class Recognizer:
     def transcribe(self, path: str | Path) -> Transcript:
         """Channels are mixed and the rate is converted. Raises `UserError` for a bad file."""
         words = []
-        for start, wave, rate_hz in _windows(path, self._network.config.window_seconds):
+        for start, wave, rate_hz in read_windows(path, self._network.config.window_seconds):
+            if is_background(wave, rate_hz):
+                continue
             wave = resample(wave, rate_hz, self._model.config.features.sample_rate_hz)
             mel = standardize(self._log_mel(wave)).numpy()
             example = Example(str(path), "", mel, np.zeros(0, dtype=np.int64))
@@ -90,30 +89,3 @@ class Recognizer:
                 words.append(Word(name, start, end))
                 is_open = True
         return words
-
-
-def _windows(path: str | Path, most_seconds: float) -> Iterator[tuple[float, torch.Tensor, int]]:
-    """Each window's start in seconds, its mono samples, and their rate. They end in pauses."""
-    with open_audio(path) as file:
-        rate_hz, size = file.samplerate, int(most_seconds * file.samplerate)
-        start, wave = 0, torch.zeros(0)
-        while True:
-            block = file.read(size - len(wave), dtype="float32", always_2d=True)
-            wave = torch.cat([wave, torch.from_numpy(block).mean(dim=1).nan_to_num(0, 0, 0)])
-            if len(wave) == 0:
-                return
-            is_last = len(wave) < size or file.tell() >= file.frames
-            end = len(wave) if is_last else _quietest_moment(wave, rate_hz)
-            yield start / rate_hz, wave[:end], rate_hz
-            start, wave = start + end, wave[end:]
-
-
-def _quietest_moment(wave: torch.Tensor, rate_hz: int) -> int:
-    first, hop = int(_LEAST_WINDOW_FRACTION * len(wave)), max(rate_hz // 100, 1)
-    # Differences, so that hum and offset count for little, and weak consonants for more.
-    power = wave[first:].diff().square().unfold(0, hop, hop).mean(dim=1)
-    level = (power + 1e-10).log()
-    span = min(round(_QUIET_SECONDS * rate_hz / hop), len(level))
-    # The middle weighs most, so that a shorter pause is cut in its middle too.
-    weights = torch.hann_window(span + 2, periodic=False)[1:-1]
-    return first + (int((level.unfold(0, span, 1) @ weights).argmin()) + span // 2) * hop

@@ -23,7 +23,6 @@ from support import (
 from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.inference import Recognizer, Voice
 from lightning_tts.inference.listener import Listener
-from lightning_tts.inference.recognizer import _windows
 from lightning_tts.models.ctc import CTCModel
 from lightning_tts.models.tacotron2 import Tacotron2
 from lightning_tts.text.symbols import Symbols
@@ -181,13 +180,6 @@ def test_subwords_begin_and_continue_words(calm_asr):
     listener._model = listener._model._replace(symbols=Symbols(["<blank>", " ", " ab", "c"]))
     words = listener._words([2, 0, 3, 2, 2, 1, 3], offset=1.0)
     assert words == [("abc", 1.0, 1.12), ("ab", 1.12, 1.2), ("c", 1.24, 1.28)]
-
-
-def test_a_long_recording_is_cut_in_its_pauses_with_nothing_lost(tmp_path):
-    wave = np.tile(np.concatenate([tone(3.3, 8000), np.zeros(4000)]), 20)
-    windows = list(_windows(write_audio(tmp_path / "long.wav", wave, 8000), 15))
-    np.testing.assert_allclose(torch.cat([part for _, part, _ in windows]), wave, atol=1e-4)
-    assert len(windows) > 4 and all(start % 3.8 > 3.3 for start, _, _ in windows[1:])
 
 
 @with_calm_asr

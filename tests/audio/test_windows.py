@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+import torch
+from support import tone, write_audio
+
+from lightning_tts.audio.windows import is_background, read_windows
+
+
+@pytest.mark.parametrize(
+    ("gap_seconds", "repeats", "counts"),
+    [(0.6, 20, [20]), (0.15, 20, range(5, 15)), (0.6, 3, [1])],
+    ids=["at every pause", "at a short gap when it must be", "not at all when it fits"],
+)
+def test_a_recording_is_cut_with_nothing_lost_or_doubled(tmp_path, gap_seconds, repeats, counts):
+    phrase = np.concatenate([tone(3.3, 8000), np.zeros(round(8000 * gap_seconds))])
+    wave = np.tile(phrase, repeats)
+    windows = list(read_windows(write_audio(tmp_path / "long.wav", wave, 8000), 15))
+    np.testing.assert_allclose(torch.cat([part for _, part, _ in windows]), wave, atol=1e-4)
+    assert len(windows) in counts and max(len(part) for _, part, _ in windows) <= 15 * 8000
+    assert all(start % (3.3 + gap_seconds) > 3.3 for start, _, _ in windows[1:])
+
+
+@pytest.mark.parametrize("level", [0, 0.1])
+@pytest.mark.parametrize("samples", [16_001, 16_003, 50_000])
+def test_silence_and_noise_have_no_pause_but_are_read_whole(tmp_path, level, samples):
+    wave = level * np.random.default_rng(0).normal(size=samples)
+    parts = [part for _, part, _ in read_windows(write_audio(tmp_path / "a.wav", wave, 8000), 2)]
+    assert sum(map(len, parts)) == samples and max(map(len, parts)) <= 16_000
+
+
+def test_steady_noise_is_background_until_one_faint_word_is_in_it():
+    wave = np.random.default_rng(0).normal(0, 0.01, 16_000 * 7)
+    assert is_background(torch.from_numpy(wave), 16_000)
+    wave[50_000:53_200] += 0.3 * tone(0.2, pitch_hz=1500)
+    assert not is_background(torch.from_numpy(wave), 16_000)
