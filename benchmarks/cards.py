@@ -2,7 +2,8 @@
 
     python benchmarks/cards.py
 
-It asks the trainer's own finder, in fp32, on drawn lengths; no corpus is needed.
+It asks the trainer's own finder, in fp32, on drawn lengths; no corpus is needed. On a CPU it
+takes about 5 minutes.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES
 from lightning_tts.text.symbols import Symbols
 from lightning_tts.training.finder import Finder
 from lightning_tts.training.forecast import first_share, shapes_of
-from lightning_tts.training.setup import make_module
+from lightning_tts.training.setup import configure_process, make_module
 
 CARDS_GB = (1, 2, 4, 8, 11)
 DRAW = np.random.default_rng(0)
@@ -35,6 +36,7 @@ CASES = [
 
 def row(recipe: str, devices: int, durations: np.ndarray, pace: int, num_symbols: int) -> list[str]:
     config = load_config(recipe, [], ["trainer.precision=32"], sample=False)
+    configure_process(config, 1)
     audio = AudioFile("", 1, 1, 1, "")
     train = [
         Utterance(str(i), TRAIN, audio, 0, seconds, None, "", "x" * int(pace * seconds), Place(""))
