@@ -4,7 +4,7 @@ import re
 
 from unicode_rbnf import FormatPurpose
 
-from lightning_tts.text.numbers import spell_digits, spell_number
+from lightning_tts.text.numbers import set_numbers_apart, spell_digits, spell_number, spell_signs
 
 _ABBREVIATIONS = {
     "capt": "captain", "co": "company", "col": "colonel", "dr": "doctor", "drs": "doctors",
@@ -30,12 +30,9 @@ def spell_out(text: str) -> str:
     text = re.sub(rf"({_WHOLE})(?:st|nd|rd|th)\b", _ordinal, text)
     text = re.sub(r"\b(\d{1,2}):([0-5]\d)\b", _time, text)
     text = re.sub(r"\b(\d{1,3}0)'?s\b", _decade, text)
-    text = re.sub(r"(?<![^\s(])-(?=\d)", "minus ", text)
-    # Digits that touch a letter, as in "mp3", become a word of their own.
-    text = re.sub(r"(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])", " ", text)
+    text = set_numbers_apart(text, "minus")
     text = re.sub(rf"{_WHOLE}(?:\.\d+)*", lambda match: _number(match[0]), text)
-    text = re.sub(r"[%&]", lambda match: f" {_SIGNS[match[0]]} ", text)
-    text = re.sub(r"(?<= percent) (?=[.,;:!?])", "", text)
+    text = spell_signs(text, _SIGNS)
     abbreviation = rf"(?<![\w'])({'|'.join(_ABBREVIATIONS)})\.(\w?)"
     return re.sub(abbreviation, lambda m: f"{_ABBREVIATIONS[m[1]]} {m[2]}".rstrip(), text)
 

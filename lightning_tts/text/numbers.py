@@ -1,5 +1,6 @@
 """Digits to words, in the languages of the Unicode number rules."""
 
+import re
 from functools import cache
 
 from unicode_rbnf import FormatPurpose, RbnfEngine
@@ -25,3 +26,15 @@ def spell_number(
     purpose, rules = (None, [form]) if isinstance(form, str) else (form, None)
     words = _engine(language).format_number(int(digits), purpose, rules).text
     return words.replace("\N{SOFT HYPHEN}", "")
+
+
+def set_numbers_apart(text: str, minus: str) -> str:
+    """Spell a number's minus sign, and make digits that touch a letter, as in "mp3", a word."""
+    text = re.sub(r"(?<![^\s(])-(?=\d)", f"{minus} ", text)
+    return re.sub(r"(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])", " ", text)
+
+
+def spell_signs(text: str, words: dict[str, str]) -> str:
+    """words: how the language says % and &."""
+    text = re.sub(r"[%&]", lambda match: f" {words[match[0]]} ", text)
+    return re.sub(rf"(?<= {words['%']}) (?=[.,;:!?])", "", text)

@@ -2,7 +2,7 @@
 
 import re
 
-from lightning_tts.text.numbers import spell_number
+from lightning_tts.text.numbers import set_numbers_apart, spell_number, spell_signs
 
 _ABBREVIATIONS = {
     "aprox": "aproximadamente", "av": "avenida", "avda": "avenida", "dña": "doña", "dr": "doctor",
@@ -34,11 +34,9 @@ def spell_out(text: str) -> str:
     text = re.sub(rf"(?<!\d){_NUMBER} ?([$£€])", _money, text)
     text = re.sub(r"(?<!\d)(\d+)\.?(º|ª|er\b)", lambda m: _spell(m[1], _ORDINALS[m[2]]), text)
     text = re.sub(r"\b(\d{1,2}):([0-5]\d)\b", _time, text)
-    text = re.sub(r"(?<![^\s(])-(?=\d)", "menos ", text)
-    text = re.sub(r"(?<=[^\W\d])(?=\d)|(?<=\d)(?=[^\W\d])", " ", text)
+    text = set_numbers_apart(text, "menos")
     text = re.sub(_NUMBER, _number, text)
-    text = re.sub(r"[%&]", lambda match: f" {_SIGNS[match[0]]} ", text)
-    text = re.sub(r"(?<= por ciento) (?=[.,;:!?])", "", text)
+    text = spell_signs(text, _SIGNS)
     abbreviation = rf"\b({'|'.join(_ABBREVIATIONS)})\.(\w?)"
     return re.sub(abbreviation, lambda m: f"{_ABBREVIATIONS[m[1]]} {m[2]}".rstrip(), text)
 
