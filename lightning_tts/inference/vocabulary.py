@@ -34,7 +34,7 @@ def find_vocabulary(
     vocabulary = {written(word): word for word in (_unigrams(arpa) if arpa else [])}
     if words is not None:
         lines = sentences if words == TRAINING_TEXT else _listed(Path(words))
-        listed = sorted({written(word) for line in lines for word in line})
+        listed = sorted(set(map(written, {word for line in lines for word in line})))
         vocabulary = {word: vocabulary.get(word, word) for word in listed}
     vocabulary.pop("", None)
     if lost := [word for word in vocabulary if model.symbols.unknown(word.replace(" ", ""))]:
