@@ -1,9 +1,11 @@
-"""How well Whisper understands a voice that was trained on the bundled sample.
+"""How well Whisper understands a voice, on texts that it was not trained on.
 
     pip install ".[whisper]"
     python benchmarks/intelligibility.py runs/ljspeech-synthetic-sample
+    python benchmarks/intelligibility.py runs/digits --texts digits
 
-It speaks sentences in the sample's words that the sample does not hold.
+It draws sentences in the bundled sample's words, or strings of digits. For a corpus with a test
+set, use `lightning-tts evaluate --whisper`.
 """
 
 import argparse
@@ -14,35 +16,51 @@ from pathlib import Path
 import jiwer
 import torch
 
-from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.inference import Voice
 from lightning_tts.inference.listener import Listener
+from lightning_tts.runs.folder import RunFolder
 from lightning_tts.text.normalize import normalize
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts"))
-from make_samples import english_sentence
+from make_samples import DIGITS, english_sentence
 
 JUDGE = "openai/whisper-base"
 
 
+def digit_string(draw: random.Random) -> str:
+    return " ".join(draw.choices(DIGITS, k=draw.randint(3, 7))).lower()
+
+
+def words(text: str) -> str:
+    return normalize(text, "en", keep_punctuation=False)
+
+
+def error_percentages(run: Path, texts: list[str]) -> tuple[float, float]:
+    """WER and CER. Prints what was said and what was heard."""
+    voice, judge, heard = Voice.load(run), Listener(JUDGE, "en"), []
+    for text in texts:
+        heard.append(judge.hear(torch.from_numpy(voice.synthesize(text)), voice.sample_rate_hz))
+        print(f"said   {words(text)}\nheard  {heard[-1]}", file=sys.stderr, flush=True)
+    said = [words(text) for text in texts]
+    return 100 * jiwer.wer(said, heard), 100 * jiwer.cer(said, heard)
+
+
 def main() -> None:
+    writers = {"sample": english_sentence, "digits": digit_string}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--sentences", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=1, help="draws the sentences")
+    parser.add_argument("run", type=Path)
+    parser.add_argument("--texts", choices=writers, default="sample")
+    parser.add_argument("--count", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=1, help="draws the texts")
     args = parser.parse_args()
 
-    seen = (SAMPLE_DIR / "ljspeech/metadata.csv").read_text(encoding="utf-8")
-    draw = random.Random(args.seed)
-    drawn = dict.fromkeys(english_sentence(draw) for _ in range(10 * args.sentences))
-    sentences = [text for text in drawn if f"|{text}|" not in seen][: args.sentences]
-
-    voice, judge, said, heard = Voice.load(args.model), Listener(JUDGE, "en"), [], []
-    for text in sentences:
-        said.append(normalize(text, "en", keep_punctuation=False))
-        heard.append(judge.hear(torch.from_numpy(voice.synthesize(text)), voice.sample_rate_hz))
-        print(f"{said[-1]:<55}{heard[-1]}", flush=True)
-    print(f"WER {100 * jiwer.wer(said, heard):.1f}% on {len(said)} unseen sentences ({JUDGE})")
+    corpus = PreparedCorpus.load(RunFolder(args.run).corpus_file)
+    seen, draw = {words(u.text) for u in corpus.utterances}, random.Random(args.seed)
+    drawn = dict.fromkeys(writers[args.texts](draw) for _ in range(10 * args.count))
+    texts = [text for text in drawn if words(text) not in seen][: args.count]
+    wer, cer = error_percentages(args.run, texts)
+    print(f"WER {wer:.1f}%, CER {cer:.1f}% on {len(texts)} unseen texts ({JUDGE})")
 
 
 if __name__ == "__main__":

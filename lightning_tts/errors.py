@@ -1,5 +1,6 @@
 """The errors that reach the user as a message, not as a traceback."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,12 @@ class Stopped(RunError):
 def warn(message: str) -> None:
     """Tell the user on standard error, which leaves standard output to results."""
     print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut short enough to quote. A line that ends in a colon runs on."""
+    text = re.sub(r":\s*\n\s*", ": ", str(error).strip())
+    return text.partition("\n")[0][:300] or type(error).__name__
 
 
 def require_format(found: object, supported: int, what: object) -> None:

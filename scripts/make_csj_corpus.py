@@ -19,7 +19,7 @@ SHORT_TALKS = ["A01F9007", "D01F9001", "A01M0097", "A01F0001", "S00F0019"]  # th
 SECONDS_PER_CHARACTER = 0.135
 
 
-def tagged_units(reading: str, draw: random.Random) -> list[list[Word]]:
+def tagged_units(reading: str, draw: random.Random, *, may_span: bool) -> list[list[Word]]:
     """A unit for each phrase. Some get a filler or a doubt, and some sentences are quoted whole."""
     units = [[(phrase, phrase)] for phrase in re.findall("[ァ-ヶー]+", reading)]
     for unit in units:
@@ -27,7 +27,7 @@ def tagged_units(reading: str, draw: random.Random) -> list[list[Word]]:
             unit[0] = f"(? {unit[0][0]},ア)<H>", unit[0][1]
         if draw.random() < 0.15:
             unit.insert(0, ("(F エー)", "エー"))
-    if draw.random() < 0.1:
+    if draw.random() < 0.1 and may_span:
         units[0][0] = f"(M {units[0][0][0]}", units[0][0][1]
         units[-1][-1] = f"{units[-1][-1][0]})", units[-1][-1][1]
     return units
@@ -47,5 +47,6 @@ if __name__ == "__main__":
         room, units = 60 * args.minutes * share / SECONDS_PER_CHARACTER, []
         while room > 0:
             room -= len(readings[-1])
-            units += tagged_units(readings.pop(), draw)
+            # A dialogue's units alternate between its sides, and a tag stays on one.
+            units += tagged_units(readings.pop(), draw, may_span=not talk.startswith("D"))
         print(f"{talk}: {write_talk(args.out, talk, units, draw, '.wav') / 60:.1f} min", flush=True)

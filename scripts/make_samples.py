@@ -13,15 +13,13 @@ import random
 import shutil
 import sys
 from collections.abc import Callable
-from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import soundfile
 import torch
 import torchaudio
+from piper_voice import RATE_HZ, speak
 
 SAMPLES = Path(__file__).parents[1] / "lightning_tts" / "samples"
 
@@ -67,24 +65,9 @@ def english_sentence(draw: random.Random) -> str:
     return " ".join(words).capitalize() + "."
 
 
-@cache
-def english_voice() -> Any:
-    from huggingface_hub import hf_hub_download
-    from piper import PiperVoice
-
-    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    return PiperVoice.load(
-        *(hf_hub_download("rhasspy/piper-voices", name + s) for s in ("", ".json"))
-    )
-
-
 def write_english(path: Path, text: str, rate_hz: int, slowness: float) -> None:
-    from piper import SynthesisConfig
-
-    steady = SynthesisConfig(length_scale=slowness, noise_scale=0.3, noise_w_scale=0.2)
-    chunks = english_voice().synthesize(text, steady)
-    wave = torch.tensor(np.concatenate([chunk.audio_float_array for chunk in chunks]))
-    wave = 0.8 * torchaudio.functional.resample(wave, 22_050, rate_hz)
+    wave = torch.tensor(speak(text, length_scale=slowness, noise_scale=0.3, noise_w_scale=0.2))
+    wave = 0.8 * torchaudio.functional.resample(wave, RATE_HZ, rate_hz)
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, wave.numpy(), rate_hz, compression_level=0.9)
 

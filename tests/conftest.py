@@ -35,7 +35,8 @@ def real_speech():
 @pytest.fixture(scope="session")
 def tones(tmp_path_factory):
     """25 clips in LJSpeech's layout, under a path that has spaces and Japanese."""
-    return support.tone_corpus(tmp_path_factory.mktemp("corpus") / "my 音声 corpus", 25)
+    name = os.fsdecode("my 音声 corpus".encode())  # as Python sees it, even in an ASCII locale
+    return support.tone_corpus(tmp_path_factory.mktemp("corpus") / name, 25)
 
 
 @pytest.fixture(scope="session")

@@ -10,10 +10,9 @@ from peers import peer_hifigan, peer_tacotron2, write_hifigan_file, write_nvidia
 from support import ROOT, TINY, invoke, tone, tone_corpus, write_audio
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-# These need a corpus, a network, a cluster or hours; or they install or test the project itself.
-ELSEWHERE = re.compile(
-    r"/corpora/|data/|--download|--whisper|^(pip|torchrun|sbatch) |benchmarks/|pytest"
-)
+ELSEWHERE = re.compile(r"/corpora/|data/|--download|--whisper")  # a corpus or a network is needed
+# These need a cluster or hours, or they install or test the project itself.
+OTHER_PROGRAMS = re.compile(r"pip |torchrun |sbatch |python (benchmarks/|scripts/|-m pytest)")
 
 
 def blocks(page, language):
@@ -22,14 +21,22 @@ def blocks(page, language):
 
 
 def commands(page):
-    """The arguments of each `lightning-tts` command. A recipe's script is `train RECIPE`."""
-    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
-        line = line.rpartition("&&")[2].strip()  # What goes before it installs the project.
-        if line and not ELSEWHERE.search(line):
+    """The arguments of each `lightning-tts` command, and whether it can run here.
+
+    A recipe's script is `train RECIPE`. What follows a run that needs more than we have, in the
+    same block, uses that run.
+    """
+    for block in blocks(page, "bash"):
+        lacks_run = False
+        for line in block.replace("\\\n", "").splitlines():
+            line = line.rpartition("&&")[2].strip()  # What goes before it installs the project.
             line = re.sub(r"python recipes/(\w+)/train.py", r"lightning-tts train \1", line)
-            program, *arguments = shlex.split(line, comments=True)
-            assert program == "lightning-tts", line
-            yield arguments
+            if not line.startswith("lightning-tts "):
+                assert not line or OTHER_PROGRAMS.match(line), line
+                continue
+            arguments, is_elsewhere = shlex.split(line, comments=True)[1:], ELSEWHERE.search(line)
+            yield arguments, not (is_elsewhere or lacks_run)
+            lacks_run |= bool(is_elsewhere) and arguments[0] == "train"
 
 
 def run(arguments):
@@ -62,9 +69,11 @@ def test_a_pages_commands_work_in_order(page, readers_files):
     if page == "docs/voices.md":
         write_nvidia_file(peer_tacotron2(), readers_files / "tacotron2_statedict.pt")
         write_hifigan_file(peer_hifigan(), readers_files / "generator_v1")
-    for arguments in commands(page):
-        if find_spec("flashlight") or not {"--words", "--lm"} & set(arguments):
+    for arguments, can_run in commands(page):
+        if can_run and (find_spec("flashlight") or not {"--words", "--lm"} & set(arguments)):
             run(arguments)
+        else:  # At least its flags must exist.
+            assert invoke(*arguments, "--help").exit_code == 0, arguments
 
 
 def test_the_python_page_works(readers_files):

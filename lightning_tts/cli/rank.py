@@ -1,5 +1,6 @@
 """The process of one rank, whether our supervisor started it or torchrun or SLURM did."""
 
+import gc
 import os
 import sys
 import traceback
@@ -11,9 +12,10 @@ import click
 import psutil
 
 from lightning_tts.cli.options import Command
+from lightning_tts.collector import without_gc
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
-from lightning_tts.errors import RunError
+from lightning_tts.errors import RunError, first_line
 from lightning_tts.launch.placement import Placement, given_placement
 from lightning_tts.launch.pulse import Pulse
 
@@ -40,12 +42,15 @@ def run_rank(
     config: Config, placement: Placement, device: str, pulse: Pulse | None = None
 ) -> NoReturn:
     """Without a `pulse` there is no supervisor, and the first rank opens the run itself."""
-    import torch
+    with without_gc():
+        import torch
 
-    from lightning_tts.data.prepare import prepare
-    from lightning_tts.launch.start import opened_run
-    from lightning_tts.runs.folder import RunFolder
-    from lightning_tts.training.fit import connect, fit
+        from lightning_tts.data.prepare import prepare
+        from lightning_tts.launch.start import opened_run
+        from lightning_tts.runs.folder import RunFolder
+        from lightning_tts.training.fit import connect, fit
+
+        gc.freeze()
 
     run, status = RunFolder(config.run.dir or ""), 0
     try:
@@ -74,7 +79,7 @@ def run_rank(
 
 def _diagnose(error: Exception, traceback_file: Path) -> tuple[str, bool]:
     """What to tell the user, and whether a new process might do better."""
-    from lightning_tts.memory.failures import first_line, is_out_of_memory
+    from lightning_tts.memory.failures import is_out_of_memory
     from lightning_tts.memory.governor import DoesNotFit
 
     if isinstance(error, RunError):

@@ -9,6 +9,7 @@ import click
 from lightning_tts.cli import options
 from lightning_tts.cli.options import Command
 from lightning_tts.cli.rank import run_rank
+from lightning_tts.collector import without_gc
 from lightning_tts.config.loading import load_config
 from lightning_tts.errors import UserError
 from lightning_tts.launch.placement import check_placement, given_placement
@@ -37,9 +38,10 @@ def train(
     config, placement = load_config(recipe, presets, overrides), given_placement()
     check_placement(placement, devices, num_nodes)
 
-    from lightning_tts.launch import start
-    from lightning_tts.launch.devices import choose_devices, device_for
-    from lightning_tts.launch.supervisor import supervise
+    with without_gc():
+        from lightning_tts.launch import start
+        from lightning_tts.launch.devices import choose_devices, device_for
+        from lightning_tts.launch.supervisor import supervise
 
     names = [device_for(placement)] if placement else choose_devices(devices or 1)
     if download:
@@ -47,22 +49,20 @@ def train(
         config = load_config(recipe, presets, overrides)
     if placement:
         run_rank(config, placement, names[0])
-    with start.opened_run(config) as run:
+    with start.opened_run(config) as (run, has_test_sets):
         supervise(run, names, config.supervisor)
-        if not config.is_tts and max(run.checkpoints.steps()) >= config.trainer.max_steps:
+        is_complete = max(run.checkpoints.steps()) >= config.trainer.max_steps
+        if is_complete and has_test_sets and not config.is_tts:
             _score_test_sets(run.path, names[0], config.memory.limit)
 
 
 def _score_test_sets(folder: Path, device: str, memory_limit: str | None) -> None:
-    from lightning_tts.data.prepared import PreparedCorpus
     from lightning_tts.inference.evaluate import Job, evaluate
     from lightning_tts.inference.score_tables import format_scores
-    from lightning_tts.runs.folder import RunFolder
 
-    if any(u.is_test for u in PreparedCorpus.load(RunFolder(folder).corpus_file).utterances):
-        first_limit = memory_limit and memory_limit.partition(",")[0]
-        result = evaluate(Job(folder, "last", [device], first_limit))
-        print(*format_scores(result | {"worst": []}), sep="\n")
+    first_limit = memory_limit and memory_limit.partition(",")[0]
+    result = evaluate(Job(folder, "last", [device], first_limit))
+    print(*format_scores(result | {"worst": []}), sep="\n")
 
 
 def train_command(recipe: str) -> Command:

@@ -1,6 +1,7 @@
 """The settings that come along with a model's weights, when a run starts from them."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,7 @@ from lightning_tts.config.schema import FeatureConfig, Tacotron2Config
 from lightning_tts.errors import UserError
 
 DESCRIPTION = "model.json"
-# The model's settings that its weights depend on. So do all the feature settings.
-STRUCTURE = (
+_STRUCTURE = (
     "encoder_dim", "encoder_layers", "prenet_dim", "decoder_dim", "attention_dim",
     "location_filters", "location_kernel", "postnet_dim", "postnet_layers", "norm", "mel_mean",
     "mel_std", "encoder", "dim", "layers", "rnn", "heads", "feedforward_dim", "kernel",
@@ -44,5 +44,10 @@ def inherited_settings(source: Path, task: str) -> dict[str, Any]:
     if found != task:
         wanted = "voice" if task == "tts" else "recogniser"
         raise UserError(f"model.init_from={source}: give the run or model folder of a {wanted}.")
-    settings = {f"model.{name}": model[name] for name in STRUCTURE if name in model}
+    return structure(model, features)
+
+
+def structure(model: Mapping[str, Any], features: Mapping[str, Any]) -> dict[str, Any]:
+    """Of these two sections, the settings that weights depend on, by dotted key."""
+    settings = {f"model.{name}": model[name] for name in _STRUCTURE if name in model}
     return settings | {f"features.{name}": value for name, value in features.items()}

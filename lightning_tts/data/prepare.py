@@ -14,7 +14,7 @@ from lightning_tts.corpora.layouts import read_corpus
 from lightning_tts.data.judge import judge
 from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.errors import UserError, warn
-from lightning_tts.files import cache_dir, digest
+from lightning_tts.files import cache_dir, digest, write_bytes
 
 
 def prepare(config: Config) -> PreparedCorpus:
@@ -30,7 +30,7 @@ def prepare(config: Config) -> PreparedCorpus:
         except CorpusError as error:
             return PreparedCorpus(problems=[error.problem], refusal=str(error))
         try:
-            prepared.save(path)
+            write_bytes(path, prepared.to_json())
         except OSError as error:
             warn(f"{path}: the prepared corpus could not be cached ({error.strerror}).")
         return prepared

@@ -1,32 +1,19 @@
 """A corpus that has been read and judged, and the file that stores it."""
 
-import gc
-import hashlib
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from lightning_tts.audio.files import AudioFile
+from lightning_tts.collector import without_gc
 from lightning_tts.corpora.corpus import DEV, TRAIN, Place, Problem, Utterance
 from lightning_tts.errors import UserError, require_format
-from lightning_tts.files import write_text
 
 PREPARED_FORMAT_VERSION = 1
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Making a million tuples would set off collection after collection, which frees nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+_REPETITIVE_COLUMNS = ("split", "audio", "speaker", "file")
 
 
 @dataclass
@@ -47,40 +34,35 @@ class PreparedCorpus:
     def dev(self) -> list[Utterance]:
         return [utterance for utterance in self.utterances if utterance.split == DEV]
 
-    def fingerprint(self) -> str:
-        """Changes with whatever would change the updates, but not with where the corpus lies."""
-        rows = "\n".join([*map(training_row, self.train), *self.symbols])
-        return hashlib.sha256(rows.encode("utf-8", "backslashreplace")).hexdigest()
-
-    @_without_gc()
-    def save(self, path: Path) -> None:
-        recordings: dict[AudioFile, int] = {}
-        files: dict[str, int] = {}
-        rows = [
-            [
-                *u[:2], recordings.setdefault(u.audio, len(recordings)), *u[3:8],
-                files.setdefault(u.place.file, len(files)), u.place.line,
-            ]
-            for u in self.utterances
-        ]  # fmt: skip
+    @without_gc()
+    def to_json(self) -> bytes:
+        """Utterances are stored by column, which is several times faster to write and to read."""
+        columns: dict[str, Any] = {
+            name: [utterance[position] for utterance in self.utterances]
+            for position, name in enumerate(Utterance._fields)
+        }
+        places = columns.pop("place")
+        columns |= {"file": [p.file for p in places], "line": [p.line for p in places]}
+        columns |= {name: _indexed(columns[name]) for name in _REPETITIVE_COLUMNS}
         stored = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        stored |= {"utterances": rows, "recordings": list(recordings), "files": list(files)}
-        write_text(path, json.dumps({"format_version": PREPARED_FORMAT_VERSION, **stored}))
+        stored = {"format_version": PREPARED_FORMAT_VERSION, **stored, "utterances": columns}
+        # A path that is not Unicode holds lone surrogates, and this escapes them as JSON does.
+        return json.dumps(stored, ensure_ascii=False).encode("utf-8", "backslashreplace")
 
     @classmethod
-    @_without_gc()
+    @without_gc()
     def load(cls, path: Path) -> "PreparedCorpus":
         try:
             stored = json.loads(path.read_bytes())
             require_format(stored.pop("format_version"), PREPARED_FORMAT_VERSION, path)
-            recordings = [AudioFile(*row) for row in stored.pop("recordings")]
-            files = stored.pop("files")
-            stored["utterances"] = [
-                Utterance._make(
-                    [*row[:2], recordings[row[2]], *row[3:8], Place(files[row[8]], row[9])]
-                )
-                for row in stored["utterances"]
-            ]
+            columns = stored["utterances"]
+            columns["audio"]["values"] = list(map(AudioFile._make, columns["audio"]["values"]))
+            for name in _REPETITIVE_COLUMNS:
+                values, indices = columns[name]["values"], columns[name]["indices"]
+                columns[name] = [values[index] for index in indices]
+            columns["place"] = map(Place._make, zip(columns["file"], columns["line"], strict=True))
+            rows = zip(*(columns[name] for name in Utterance._fields), strict=True)
+            stored["utterances"] = list(map(Utterance._make, rows))
             stored["problems"] = [Problem(Place(*row[0]), *row[1:]) for row in stored["problems"]]
             return cls(**stored)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -89,5 +71,7 @@ class PreparedCorpus:
             ) from None
 
 
-def training_row(utterance: Utterance) -> str:
-    return f"{utterance.id} {utterance.start} {utterance.duration} {utterance.text}"
+def _indexed(column: Iterable[Hashable]) -> dict[str, list[Any]]:
+    values: dict[Hashable, int] = {}
+    indices = [values.setdefault(value, len(values)) for value in column]
+    return {"values": list(values), "indices": indices}

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Dataset
@@ -75,6 +75,11 @@ def scoring_assignments(
         own = group[deal(seconds[group].tolist(), num_ranks)[rank]]
         assignments.append(Assignment(None, [utterances[i] for i in own], [1.0] * len(own)))
     return assignments
+
+
+def as_it_is(share: Any) -> Any:
+    """A DataLoader's `collate_fn`. Here, so that a spawned worker need not import Lightning."""
+    return share
 
 
 class ShareLoader(Dataset[Share]):

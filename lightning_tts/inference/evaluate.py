@@ -26,7 +26,7 @@ from lightning_tts.inference.search import Search, path_finder
 from lightning_tts.inference.speaking import seeded
 from lightning_tts.inference.voice_critic import Listening, VoiceCritic
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.runs.saved_model import load_model
+from lightning_tts.runs.saved_model import load_settings
 from lightning_tts.text.normalize import is_spaced
 
 
@@ -43,7 +43,7 @@ def evaluate(
     job: Job, data: Path | None = None, split: str | None = None, trn_folder: Path | None = None
 ) -> dict[str, Any]:
     run = RunFolder(job.model)
-    config = load_model(job.model, job.checkpoint).config
+    config = load_settings(job.model)
     if config.is_tts and (job.search or trn_folder):
         raise UserError(f"{job.model}: holds a voice. Search and --trn are for recognisers.")
     if not config.is_tts and job.listening != Listening():

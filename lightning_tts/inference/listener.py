@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 from lightning_tts.audio.features import resample
-from lightning_tts.errors import UserError, needs_extra
+from lightning_tts.errors import UserError, first_line, needs_extra
 from lightning_tts.text.normalize import normalize
 
 _RATE_HZ = 16_000
@@ -24,8 +24,7 @@ class Listener:
             self._processor = transformers.WhisperProcessor.from_pretrained(name)
             self._model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
         except (OSError, ValueError) as error:
-            cause = str(error).splitlines()[0]
-            raise UserError(f"--whisper {name}: cannot be loaded. {cause}") from None
+            raise UserError(f"--whisper {name}: cannot be loaded. {first_line(error)}") from None
         self._language, generation = language, self._model.generation_config
         code = language.partition("_")[0]
         is_known = f"<|{code}|>" in (getattr(generation, "lang_to_id", None) or {})

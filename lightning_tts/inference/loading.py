@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import torch
 
-from lightning_tts.errors import UserError, warn
+from lightning_tts.errors import UserError, first_line, warn
 from lightning_tts.memory.budget import claim_memory
-from lightning_tts.memory.failures import first_line, is_out_of_memory, release_memory
+from lightning_tts.memory.failures import is_out_of_memory, release_memory
 from lightning_tts.memory.governor import Governor, Limits
 from lightning_tts.runs.saved_model import SavedModel, load_model
 
@@ -34,9 +34,13 @@ def load_for_inference(
     device = torch.device(device or ("cuda:0" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and device.index is None:
         device = torch.device("cuda", torch.cuda.current_device())
-    budget = on_device_or_cpu(
-        model.network, device, lambda on: claim_memory(memory_limit if on == device else None, on)
-    )
+
+    def settle(on: torch.device) -> int:
+        budget = claim_memory(memory_limit if on == device else None, on)
+        model.network.to(on)  # after the claim, which must count the weights' room as free
+        return budget
+
+    budget = on_device_or_cpu(device, settle)
     spare = budget - sum(weight.nbytes for weight in model.network.parameters())
     frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
     return model, Governor(Limits(frames, frames))
@@ -46,17 +50,13 @@ def device_of(model: SavedModel) -> torch.device:
     return next(model.network.parameters()).device
 
 
-def on_device_or_cpu(
-    network: torch.nn.Module, device: torch.device, work: Callable[[torch.device], T]
-) -> T:
-    """Move `network` and do `work` there. Slow is better than not at all."""
+def on_device_or_cpu(device: torch.device, work: Callable[[torch.device], T]) -> T:
+    """Slow is better than not at all."""
     try:
-        network.to(device)
         return work(device)
     except RuntimeError as error:
         if device.type == "cpu" or not is_out_of_memory(error):
             raise
         warn(f"there is no room on {device} ({first_line(error)}). Using the CPU.")
-    network.cpu()
     release_memory()
     return work(torch.device("cpu"))

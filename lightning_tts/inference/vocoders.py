@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning_tts.audio.features import LogMel
 from lightning_tts.config.schema import FeatureConfig
-from lightning_tts.errors import UserError
+from lightning_tts.errors import UserError, first_line
 from lightning_tts.inference.loading import on_device_or_cpu
 from lightning_tts.models.hifigan import Generator, GeneratorSizes
 from lightning_tts.runs.foreign import read_foreign_weights
@@ -23,6 +23,7 @@ Vocoder = Callable[[Tensor], Tensor]  # (frames, n_mels) to (frames * hop,) on t
 # What the published generators were trained with, in the words of their config.json.
 _PUBLISHED = {"sampling_rate": 22_050, "n_fft": 1024, "win_size": 1024, "fmin": 0, "fmax": 8000}
 _PAIRED_DILATIONS, _SINGLE_DILATIONS = [[1, 3, 5]] * 3, [[1, 2], [2, 6], [3, 12]]
+_NEWER_NAME = "parametrizations.weight.original"
 # A piece's memory is small whatever the sentence; its margins cover all that a sample depends on.
 _PIECE_FRAMES, _MARGIN_FRAMES = 256, 24
 
@@ -38,23 +39,23 @@ def load_vocoder(path: str | Path | None, features: FeatureConfig, device: torch
         generator.load_state_dict(weights)
         _require_same_mel(path, features, settings, sizes)
     except (LookupError, ValueError, TypeError, ArithmeticError, RuntimeError) as error:
-        cause = " ".join(str(error).split())[:150]
         raise UserError(
             f"{path}: is not a HiFi-GAN generator, or not the one that a config.json beside it "
-            f"describes ({cause}). Give a file such as `generator_v1` or `g_02500000`."
+            f"describes ({first_line(error)}). Give a file such as `generator_v1` or `g_02500000`."
         ) from None
     return partial(_in_pieces, generator, device, features.hop_samples)
 
 
 @torch.no_grad()
 def _in_pieces(generator: Generator, device: torch.device, hop: int, mel: Tensor) -> Tensor:
-    def vocode(piece: Tensor) -> Tensor:
-        return on_device_or_cpu(generator, device, lambda on: generator(piece.float().to(on)).cpu())
+    def vocode(piece: Tensor, on: torch.device) -> Tensor:
+        return generator.to(on)(piece.float().to(on)).cpu()
 
     pieces = []
     for start in range(0, len(mel), _PIECE_FRAMES):
         margin = min(start, _MARGIN_FRAMES)
-        wave = vocode(mel[start - margin : start + _PIECE_FRAMES + _MARGIN_FRAMES])
+        piece = mel[start - margin : start + _PIECE_FRAMES + _MARGIN_FRAMES]
+        wave = on_device_or_cpu(device, partial(vocode, piece))
         pieces.append(wave[margin * hop : (margin + _PIECE_FRAMES) * hop])
     return torch.cat(pieces)
 
@@ -70,14 +71,11 @@ def _settings_beside(path: Path) -> dict[str, Any]:
 def _fold_weight_norm(stored: dict[str, Tensor]) -> dict[str, Tensor]:
     # torch has had two ways of naming a weight's length and direction.
     weights = {
-        name.replace("parametrizations.weight.original0", "weight_g").replace(
-            "parametrizations.weight.original1", "weight_v"
-        ): x
+        name.replace(f"{_NEWER_NAME}0", "weight_g").replace(f"{_NEWER_NAME}1", "weight_v"): x
         for name, x in stored.items()
     }
-    for stem in [
-        name[:-2] for name in weights if name.endswith("_v") and f"{name[:-2]}_g" in weights
-    ]:
+    stems = [name.removesuffix("_v") for name in weights if name.endswith("_v")]
+    for stem in (stem for stem in stems if f"{stem}_g" in weights):
         length, direction = weights.pop(f"{stem}_g"), weights.pop(f"{stem}_v")
         weights[stem] = length * direction / direction.flatten(1).norm(dim=1).view_as(length)
     return weights
@@ -89,10 +87,8 @@ def _sizes(weights: dict[str, Tensor], settings: dict[str, Any]) -> GeneratorSiz
         return [kernel for _, kernel in sorted((int(m[1]), x.shape[2]) for m, x in found if m)]
 
     channels, n_mels, _ = weights["conv_pre.weight"].shape
-    stages, blocks = (
-        kernels(r"ups\.(\d+)\.weight"),
-        kernels(r"resblocks\.(\d+)\.convs1?\.0\.weight"),
-    )
+    stages = kernels(r"ups\.(\d+)\.weight")
+    blocks = kernels(r"resblocks\.(\d+)\.convs1?\.0\.weight")
     is_paired = "resblocks.0.convs1.0.weight" in weights
     return GeneratorSizes(
         n_mels,

@@ -16,11 +16,12 @@ import torch.nn.functional as F
 
 from lightning_tts import __version__
 from lightning_tts.config.units import format_bytes
+from lightning_tts.errors import first_line
 from lightning_tts.launch.devices import choose_precision, unusable_card
 from lightning_tts.launch.group import join_group
 from lightning_tts.launch.placement import STORE_VARIABLE, Placement
 from lightning_tts.memory.budget import free_and_total_bytes
-from lightning_tts.memory.failures import first_line, is_out_of_memory
+from lightning_tts.memory.failures import is_out_of_memory
 
 _PACKAGES = ("torch", "torchaudio", "pytorch-lightning", "lhotse", "soundfile", "omegaconf")
 _ALL_REDUCE_SECONDS = 90

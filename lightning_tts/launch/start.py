@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from lightning_tts.config.loading import load_config, uses_sample
 from lightning_tts.config.schema import Config
@@ -12,6 +13,11 @@ from lightning_tts.data.prepare import prepare
 from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.errors import UserError
 from lightning_tts.runs.folder import RunFolder
+
+
+class OpenedRun(NamedTuple):
+    folder: RunFolder
+    has_test_sets: bool
 
 
 def download(recipe: str, presets: Sequence[str], overrides: Sequence[str]) -> None:
@@ -37,7 +43,7 @@ def _how_to_get(config: Config) -> str:
 
 
 @contextmanager
-def opened_run(config: Config) -> Iterator[RunFolder]:
+def opened_run(config: Config) -> Iterator[OpenedRun]:
     """Check the corpus, take the run folder, and at a successful end say what to try next."""
     for line in sample_notice(config):
         print(line, flush=True)
@@ -52,18 +58,17 @@ def opened_run(config: Config) -> Iterator[RunFolder]:
         listed = f" (every problem is listed in {run.problems_file.name})" * bool(corpus.problems)
         print(f"Run folder: {run.path}{listed}", flush=True)
         commands = _next_commands(run, config, corpus)
+        opened = OpenedRun(run, any(utterance.is_test for utterance in corpus.utterances))
         del corpus  # The ranks read their own copy.
-        yield run
+        yield opened
     print(
         f"Curves and samples are in {run.report_file}. Try next:", *commands, sep="\n  ", flush=True
     )
 
 
 def _next_commands(run: RunFolder, config: Config, corpus: PreparedCorpus) -> list[str]:
-    example, folder = (
-        min(corpus.dev or corpus.train, key=lambda u: abs(len(u.text) - 40)),
-        str(run.path),
-    )
+    folder = str(run.path)
+    example = min(corpus.dev or corpus.train, key=lambda u: abs(len(u.text) - 40))
     commands = [["transcribe", folder, example.audio.path], ["evaluate", folder]]
     if config.is_tts:
         text = "Some text." if config.text.phonemes else example.text.lstrip("- ")

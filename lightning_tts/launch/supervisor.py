@@ -91,25 +91,14 @@ class _Ranks:
         for rank, device in enumerate(devices):
             reserve_pulse(self.folder, rank)
             placement = Placement(rank, len(devices), rank, len(devices))
-            env = (
-                os.environ
-                | placement.as_environment()
-                | {STORE_VARIABLE: str(self.folder / "store")}
-            )
-            arguments = [
-                "rank",
-                "--",
-                run.path,
-                device,
-                self.folder,
-                os.getpid(),
-                self.trained_seconds,
-            ]
+            env = os.environ | placement.as_environment()
+            env[STORE_VARIABLE] = str(self.folder / "store")
+            arguments = run.path, device, self.folder, os.getpid(), self.trained_seconds
             self.pulses.append({"progress": 0, "step": 0, "stack": [], "time": 0.0})
             # In a group of their own, so that Ctrl-C reaches only us and cannot cut a save short.
             self.processes.append(
                 subprocess.Popen(
-                    [sys.executable, "-m", "lightning_tts", *map(str, arguments)],
+                    [sys.executable, "-m", "lightning_tts", "rank", "--", *map(str, arguments)],
                     env=env, stdin=subprocess.DEVNULL, start_new_session=True,
                     creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 )

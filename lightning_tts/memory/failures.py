@@ -4,6 +4,8 @@ import re
 
 import torch
 
+from lightning_tts.errors import first_line
+
 _OUT_OF_MEMORY = re.compile(
     "|".join(
         [
@@ -34,10 +36,6 @@ def is_out_of_memory(error: BaseException) -> bool:
     text = str(error).strip()
     is_library_error = isinstance(error, (RuntimeError, OSError))
     return is_library_error and bool(_OUT_OF_MEMORY.search(text)) and not _DEAD_CONTEXT.search(text)
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
 
 
 def release_memory() -> None:

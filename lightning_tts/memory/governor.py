@@ -6,13 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
-from lightning_tts.errors import RunError, warn
-from lightning_tts.memory.failures import (
-    first_line,
-    give_up_cudnn,
-    is_out_of_memory,
-    release_memory,
-)
+from lightning_tts.errors import RunError, first_line, warn
+from lightning_tts.memory.failures import give_up_cudnn, is_out_of_memory, release_memory
 
 _FALL = 0.8  # of the cost that failed; each further failure in one update falls further
 _FIRST_PATIENCE, _MOST_PATIENCE = 50, 3200  # calm updates before a limit rises again

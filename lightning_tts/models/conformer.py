@@ -5,11 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_tts.config.schema import CTCConfig
-from lightning_tts.models.layers import (
-    MaskedConv,
-    at_least_float32,
-    dropout,
-)
+from lightning_tts.models.layers import MaskedConv, at_least_float32, dropout
 
 
 class Subsampling(nn.Module):

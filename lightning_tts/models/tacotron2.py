@@ -121,9 +121,8 @@ class Tacotron2(nn.Module):
         self.postnet = Postnet(config, n_mels)
         coarse = config.coarse_reduction_factor
         self.coarse_decoder = Decoder(config, n_mels, coarse) if coarse else None
-        self.follow_schedule(
-            math.inf
-        )  # The last factor takes the most memory, so it is planned for.
+        # The last factor takes the most memory, so it is the one to plan for.
+        self.follow_schedule(math.inf)
 
     def follow_schedule(self, step: float) -> None:
         """Take the reduction factor of this training step."""

@@ -9,14 +9,14 @@ from filelock import FileLock, Timeout
 from lightning_tts.config.loading import config_to_yaml, read_config
 from lightning_tts.config.rules import settings_of
 from lightning_tts.config.schema import Config
-from lightning_tts.data.prepared import PreparedCorpus, training_row
+from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.data.report import problem_line
 from lightning_tts.errors import UserError
-from lightning_tts.files import PARTIAL_SUFFIX, write_text
+from lightning_tts.files import PARTIAL_SUFFIX, write_bytes, write_text
 from lightning_tts.runs.checkpoints import Checkpoints
 from lightning_tts.runs.logs import EventLog, JsonLog
 
-# Settings that decide what is learned. The other data settings show in the corpus's fingerprint.
+# Settings that decide what is learned. The other data settings show in the corpus itself.
 _FIXED = (
     "recipe.task", "seed", "data.max_duration", "data.trim_silence_db", "text.", "features.",
     "augment.", "model.", "optim.",
@@ -56,12 +56,15 @@ class RunFolder:
 
     def begin(self, config: Config, corpus: PreparedCorpus) -> None:
         """Store what the ranks will read. Refuses to go on with a run that would become another."""
+        content = corpus.to_json()
+        is_stored = self.corpus_file.is_file() and self.corpus_file.read_bytes() == content
         if self.config_file.exists() or self.checkpoints.steps():
             earlier = read_config(self.config_file)  # Someone else's config.yaml is refused here.
             if self.checkpoints.steps():
-                self._require_same(earlier, config, corpus)
+                self._require_same(earlier, config, None if is_stored else corpus)
         write_text(self.config_file, config_to_yaml(config))
-        corpus.save(self.corpus_file)
+        if not is_stored:
+            write_bytes(self.corpus_file, content)
         write_text(self.problems_file, "".join(problem_line(p) + "\n" for p in corpus.problems))
 
     def remove_partial_files(self) -> None:
@@ -69,16 +72,16 @@ class RunFolder:
             for path in folder.glob(f"*{PARTIAL_SUFFIX}"):
                 path.unlink()
 
-    def _require_same(self, earlier: Config, config: Config, corpus: PreparedCorpus) -> None:
+    def _require_same(self, earlier: Config, config: Config, corpus: PreparedCorpus | None) -> None:
+        """corpus: None if it is known to be the stored one."""
         before = {key: value for key, value, _ in settings_of(earlier)}
         changes = [
             f"{key} was {before[key]} and is now {value}"
             for key, value, _ in settings_of(config)
             if key.startswith(_FIXED) and before.get(key, value) != value
         ]
-        stored = PreparedCorpus.load(self.corpus_file)
-        if stored.fingerprint() != corpus.fingerprint():
-            changes.append(f"the training data has changed: {_data_changes(stored, corpus)}")
+        if corpus and (how := _data_changes(PreparedCorpus.load(self.corpus_file), corpus)):
+            changes.append(f"the training data has changed: {how}")
             changes += [
                 f"{key} was {before[key]} and is now {value}"
                 for key, value, _ in settings_of(config.data, "data.")
@@ -93,14 +96,15 @@ class RunFolder:
 
 
 def _data_changes(before: PreparedCorpus, now: PreparedCorpus) -> str:
-    old, new = ({u.id: training_row(u) for u in corpus.train} for corpus in (before, now))
+    """Whatever would change the updates; where the corpus lies does not."""
+    old, new = ({u.id: (u.start, u.duration, u.text) for u in c.train} for c in (before, now))
     groups = {
         "gone": old.keys() - new.keys(),
         "new": new.keys() - old.keys(),
         "altered": {name for name in old.keys() & new.keys() if old[name] != new[name]},
     }
     if old == new:
-        return "its symbols differ"
+        return "" if before.symbols == now.symbols else "its symbols differ"
     return "; ".join(
         f"{len(names)} {how} ({', '.join(sorted(names)[:5])}{', ...' * (len(names) > 5)})"
         for how, names in groups.items()

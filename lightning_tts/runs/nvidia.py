@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lightning_tts.config.inherited import NVIDIA_MODEL
 from lightning_tts.config.schema import Config, RecipeConfig, Tacotron2Config
-from lightning_tts.errors import UserError
+from lightning_tts.errors import UserError, first_line
 from lightning_tts.models.tacotron2 import Tacotron2
 from lightning_tts.runs.foreign import read_foreign_weights
 from lightning_tts.runs.saved_model import SavedModel
@@ -46,7 +46,7 @@ def import_nvidia(path: Path) -> SavedModel:
         network = Tacotron2(model, config.features.n_mels, len(_CHARACTERS))
         network.load_state_dict(ours)
     except (LookupError, RuntimeError, ValueError) as error:
-        cause = " ".join(str(error).split())[:150]
+        cause = first_line(error)
         raise UserError(
             f"{path}: is not a Tacotron2 in NVIDIA's format (it lacks or differs in {cause})."
         ) from None

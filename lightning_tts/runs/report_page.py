@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import cached_property
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -44,9 +45,13 @@ Line = dict[str, Any]
 
 class ReportPage:
     def __init__(self, run: RunFolder, config: Config, corpus: PreparedCorpus) -> None:
-        self.run, self.config = run, config
-        problems = report.problem_list(corpus.problems, in_full=False)
-        self.corpus = "\n".join(report.summary(corpus, config) + problems + report.details(corpus))
+        self.run, self.config, self.corpus = run, config, corpus
+
+    @cached_property
+    def _corpus_summary(self) -> str:
+        problems = report.problem_list(self.corpus.problems, in_full=False)
+        lines = report.summary(self.corpus, self.config) + problems + report.details(self.corpus)
+        return "\n".join(lines)
 
     def write(self) -> None:
         with suppress(OSError):  # The logs already warn of a full disk.
@@ -64,7 +69,7 @@ class ReportPage:
             "Learning": _learning(train, dev, step),
             "Samples": self._speech() if self.config.is_tts else self._transcripts(),
             "Memory and faults": _memory(train, faults, step) + _event_table(faults),
-            "Corpus": f"<pre>{escape(self.corpus)}</pre>",
+            "Corpus": f"<pre>{escape(self._corpus_summary)}</pre>",
             "To reproduce this run": f"<pre>{escape(command)}</pre>",
         }
         return (

@@ -2,8 +2,10 @@
 
 import dataclasses
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -11,8 +13,8 @@ import torch
 from lightning_tts.config.inherited import DESCRIPTION, model_folder
 from lightning_tts.config.loading import config_from_dict
 from lightning_tts.config.schema import Config
-from lightning_tts.errors import UserError, require_format
-from lightning_tts.files import atomic_write, write_text
+from lightning_tts.errors import UserError, first_line, require_format
+from lightning_tts.files import write_bytes, write_text
 from lightning_tts.models.build import build_model
 from lightning_tts.models.ctc import CTCModel
 from lightning_tts.models.tacotron2 import Tacotron2
@@ -40,38 +42,47 @@ def save_model(folder: Path, model: SavedModel) -> None:
     config["data"] = {"trim_silence_db": model.config.data.trim_silence_db}
     description = {"format_version": MODEL_FORMAT_VERSION, "step": model.step, "config": config}
     weights = {name: x.cpu().contiguous() for name, x in model.network.state_dict().items()}
-    with atomic_write(folder / _WEIGHTS) as file:
-        file.write(safetensors.torch.save(weights))
+    write_bytes(folder / _WEIGHTS, safetensors.torch.save(weights))
     text = json.dumps(description | {"symbols": model.symbols.names}, indent=1, ensure_ascii=False)
     write_text(folder / DESCRIPTION, text + "\n")
 
 
+def load_settings(path: Path) -> Config:
+    """What `load_model` would give as its config, without reading the weights."""
+    with _opened(path) as (folder, description):
+        return config_from_dict(description["config"], folder / DESCRIPTION)
+
+
 def load_model(path: Path, checkpoint: str = "last") -> SavedModel:
     """From a run folder or a saved model's folder, onto the CPU, in eval mode."""
+    config = load_settings(path)
+    with _opened(path) as (folder, description):
+        symbols, step = Symbols(description["symbols"]), description["step"]
+        if checkpoint == "last":
+            weights = safetensors.torch.load((folder / _WEIGHTS).read_bytes())
+        else:
+            step, weights = _checkpoint_weights(RunFolder(path), checkpoint)
+        network = build_model(config, len(symbols))
+        network.load_state_dict(weights)
+        if isinstance(network, Tacotron2):
+            network.follow_schedule(step)
+    return SavedModel(network.eval(), config, symbols, step)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yields the model's folder and description. What fails in their use is taken for damage."""
     folder = model_folder(path)
     try:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         require_format(description["format_version"], MODEL_FORMAT_VERSION, folder / DESCRIPTION)
-        config = config_from_dict(description["config"], folder / DESCRIPTION)
-        symbols = Symbols(description["symbols"])
-        network = build_model(config, len(symbols))
-        if checkpoint == "last":
-            step, weights = (
-                description["step"],
-                safetensors.torch.load((folder / _WEIGHTS).read_bytes()),
-            )
-        else:
-            step, weights = _checkpoint_weights(RunFolder(path), checkpoint)
-        network.load_state_dict(weights)
-        if isinstance(network, Tacotron2):
-            network.follow_schedule(step)
+        yield folder, description
     except (
         OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError,
         safetensors.SafetensorError,
     ) as error:  # fmt: skip
-        cause = " ".join(str(error).split())[:200]
+        cause = first_line(error)
         raise UserError(f"{folder}: the model is damaged ({cause}). Copy it again.") from None
-    return SavedModel(network.eval(), config, symbols, step)
 
 
 def _checkpoint_weights(run: RunFolder, which: str) -> tuple[int, dict[str, torch.Tensor]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from lightning_tts.config.inherited import STRUCTURE
+from lightning_tts.config.inherited import structure
 from lightning_tts.errors import UserError
 from lightning_tts.models.tacotron2 import Tacotron2
 from lightning_tts.runs.nvidia import import_nvidia
@@ -13,7 +13,7 @@ from lightning_tts.runs.saved_model import SavedModel, load_model
 from lightning_tts.text.symbols import END, plain_letter
 
 _BY_SYMBOL = ("encoder.embedding.weight", "head.weight", "head.bias")
-_MOST_SYMBOLS_SHOWN = 40
+_MOST_SHOWN = 40  # symbols
 
 
 def load_any_model(path: Path, checkpoint: str = "last") -> SavedModel:
@@ -41,9 +41,7 @@ def start_from(path: Path, target: SavedModel) -> str:
         else:
             weight.copy_(theirs[origin])
     new = sorted(set(target.symbols.names) - set(source.symbols.names))
-    shown = " ".join(map(repr, new[:_MOST_SYMBOLS_SHOWN])) + " ..." * (
-        len(new) > _MOST_SYMBOLS_SHOWN
-    )
+    shown = " ".join(map(repr, new[:_MOST_SHOWN])) + " ..." * (len(new) > _MOST_SHOWN)
     known = f"{len(target.symbols) - len(new)} of {len(target.symbols)} symbols"
     return f"Starting from {path}, which knows {known}." + f" New: {shown}" * bool(new)
 
@@ -60,10 +58,8 @@ def _copy_by_symbol(old: Tensor, source: SavedModel, new: Tensor, target: SavedM
 
 
 def _require_same_structure(path: Path, source: SavedModel, target: SavedModel) -> None:
-    def settings(model: SavedModel) -> dict[str, object]:
-        sizes = {f"model.{k}": x for k, x in vars(model.config.model).items() if k in STRUCTURE}
-        return sizes | {f"features.{k}": x for k, x in vars(model.config.features).items()}
-
-    ours = settings(target)
-    if needed := [f"{key}={x}" for key, x in settings(source).items() if ours.get(key) != x]:
+    theirs, ours = (
+        structure(vars(x.config.model), vars(x.config.features)) for x in (source, target)
+    )
+    if needed := [f"{key}={value}" for key, value in theirs.items() if ours.get(key) != value]:
         raise UserError(f"model.init_from={path}: these weights need {' '.join(needed)}.")

@@ -1,6 +1,7 @@
 """One DataModule for both models."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, takewhile
 from typing import Any
@@ -16,6 +17,7 @@ from lightning_tts.data.shares import (
     Assignment,
     Share,
     ShareLoader,
+    as_it_is,
     scoring_assignments,
     training_assignments,
 )
@@ -24,9 +26,8 @@ from lightning_tts.text.symbols import Symbols
 
 _MOST_DEFAULT_WORKERS = 4
 
-
-def _unchanged(share: Any) -> Any:
-    return share
+# Lightning 2.6 wraps every loader with a torch class that is deprecated. No user can act on that.
+warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
 
 
 class _Shares:
@@ -108,7 +109,7 @@ class SpeechDataModule(pl.LightningDataModule):
             num_workers = min(max(spare, 1), _MOST_DEFAULT_WORKERS) if on_gpu else 0
         loader = DataLoader(
             ShareLoader(self.config, self.symbols), batch_size=None,
-            sampler=_Assignments(assignments), num_workers=num_workers, collate_fn=_unchanged,
+            sampler=_Assignments(assignments), num_workers=num_workers, collate_fn=as_it_is,
             worker_init_fn=self.worker_init, persistent_workers=num_workers > 0,
         )  # fmt: skip
         return _Shares(loader)

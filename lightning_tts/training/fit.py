@@ -1,5 +1,6 @@
 """One rank's part in a run: resume, find the limits, and hand over to Lightning."""
 
+import gc
 import os
 from datetime import timedelta
 from typing import Any
@@ -11,6 +12,7 @@ from pytorch_lightning.plugins.environments import SLURMEnvironment, TorchElasti
 from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
+from lightning_tts.collector import without_gc
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
 from lightning_tts.config.units import format_bytes
@@ -42,14 +44,10 @@ def connect(config: Config, placement: Placement, device: torch.device) -> None:
     if STORE_VARIABLE in os.environ:
         timeout = timedelta(days=7)
     elif "MASTER_ADDR" not in os.environ:
-        nodes, job = (
-            os.environ.get("SLURM_NODELIST", "127.0.0.1"),
-            os.environ.get("SLURM_JOB_ID", 0),
-        )
+        nodes = os.environ.get("SLURM_NODELIST", "127.0.0.1")
+        job = int(os.environ.get("SLURM_JOB_ID", 0))  # Jobs may share a node.
         os.environ["MASTER_ADDR"] = SLURMEnvironment.resolve_root_node_address(nodes)
-        os.environ.setdefault(
-            "MASTER_PORT", str(15_000 + int(job) % 10_000)
-        )  # Jobs may share a node.
+        os.environ.setdefault("MASTER_PORT", str(15_000 + job % 10_000))
     join_group(placement, device, timeout)
 
 
@@ -66,7 +64,9 @@ def fit(run: RunFolder, placement: Placement, device: torch.device, pulse: Pulse
         run.events.record("resume", step, 0, f"from {run.checkpoints.path(step).name}")
         print(f"Resuming after step {step}.", flush=True)
 
-    data = SpeechDataModule(config, corpus=PreparedCorpus.load(run.corpus_file))
+    with without_gc():
+        data = SpeechDataModule(config, corpus=PreparedCorpus.load(run.corpus_file))
+        gc.freeze()  # or each full collection would walk the corpus again
     data.worker_init, data.cut_validation_short = follow_parent, lambda: pulse.stop_requested
     budget = claim_memory(config.memory.limit, device, placement.local_rank, placement.local_size)
     module = make_module(config, data.symbols, device, resuming=step > 0)

@@ -35,8 +35,6 @@ def configure_process(config: Config, sharers: int) -> None:
         logging.getLogger(name).setLevel(logging.WARNING)  # We say what matters ourselves.
     # The finder's stand-in Trainer is on the CPU on purpose.
     warnings.filterwarnings("ignore", "GPU available but not used")
-    # Lightning 2.6 itself uses a torch class that is deprecated.
-    warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
 
 
 def make_module(

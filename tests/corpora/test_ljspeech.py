@@ -80,23 +80,16 @@ def test_a_speaker_column_is_not_guessed(voice, metadata, column):
 
 def test_case_15_the_locale_has_no_say_and_a_code_page_is_not_guessed(voice):
     row = "a|One\nb|Für”\n"
-    command = [
-        sys.executable,
-        "-m",
-        "lightning_tts",
-        "check",
-        "ljspeech",
-        f"data.root={voice(row)}",
-    ]
+    command = [sys.executable, "-m", "lightning_tts", "check", "ljspeech"]
+    command += [f"data.root={voice(row)}"]
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0"}
     result = subprocess.run([*command, "--json"], env=env, capture_output=True, check=True)
     assert json.loads(result.stdout)["utterances"][1]["text"] == 'für"'
 
     result = invoke("check", "ljspeech", f"data.root={voice(row, 'cp1252')}", "--json")
     (problem,) = json.loads(result.stdout)["problems"]
-    assert (result.exit_code, problem["line"]) == (2, 2) and "data.encoding=cp1252" in problem[
-        "cause"
-    ]
+    assert (result.exit_code, problem["line"]) == (2, 2)
+    assert "data.encoding=cp1252" in problem["cause"]
     assert texts(prepared(voice(row, "cp1252"), "data.encoding=cp1252"))["b"] == 'für"'
 
 

@@ -3,6 +3,7 @@ import pytest
 from support import prepared, problems, texts, tiny_config, tone, tone_corpus, write_audio
 
 from lightning_tts.data import prepare as prepare_module
+from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.data.shares import ShareLoader, training_assignments
 from lightning_tts.text.symbols import Symbols
 
@@ -22,6 +23,15 @@ def test_the_cache_is_used_until_a_file_changes_and_lies_outside_the_corpus(tmp_
     for path in prepare_module.cache_dir("corpora").glob("*.json"):
         path.write_text("{", "utf-8")
     assert len(prepared(root).train) == 2
+
+
+def test_a_stored_corpus_comes_back_whole_with_a_path_that_is_not_unicode(tmp_path, tones):
+    corpus = prepared(tones, "data.dev_fraction=0.2")
+    first = corpus.utterances[0]
+    corpus.utterances[0] = first._replace(audio=first.audio._replace(path="\udce9\\é"), channel=1)
+    for stored in (corpus, PreparedCorpus()):
+        (tmp_path / "corpus.json").write_bytes(stored.to_json())
+        assert PreparedCorpus.load(tmp_path / "corpus.json") == stored
 
 
 def test_a_symbol_that_training_lacks_is_reported(tmp_path, tones):

@@ -102,8 +102,8 @@ def test_sentences_end_at_stops_and_paragraphs_and_long_ones_at_commas():
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
 @pytest.mark.parametrize(("text", "language"), [("hello there", "en-us"), ("qué año", "es")])
 def test_phonemes_are_espeaks_with_the_punctuation_kept(text, language):
-    command = ["espeak-ng", "-q", "--ipa", "-v", language, text]
-    ipa = subprocess.check_output(command, encoding="utf-8").strip()
+    command = ["espeak-ng", "-q", "--ipa", "-v", language, "--stdin"]
+    ipa = subprocess.check_output(command, input=text, encoding="utf-8").strip()
     assert to_phonemes(f'¿{text}, "{text}"?', language[:2]) == f'¿{ipa}, "{ipa}"?'
 
 

@@ -109,6 +109,19 @@ def test_max_time_ends_a_launch_with_a_checkpoint(tones, tmp_path):
     assert RunFolder(run.folder).checkpoints.steps() == steps == [len(run.updates)]
 
 
+def spawning_environment(folder):
+    """Python then spawns its workers, as on Windows and macOS. Each process leaves a file."""
+    folder.mkdir()
+    program = (
+        "import multiprocessing, os\n"
+        "multiprocessing.set_start_method('spawn')\n"
+        "open(f'{__file__}.{os.getpid()}.started', 'wb').close()\n"
+    )
+    (folder / "sitecustomize.py").write_text(program, encoding="utf-8")
+    paths = [str(folder), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def test_case_5_a_resumed_run_sees_the_utterances_of_an_unbroken_one(tones, tmp_path):
     settings = (
         "data.max_duration=3.6",
@@ -117,10 +130,14 @@ def test_case_5_a_resumed_run_sees_the_utterances_of_an_unbroken_one(tones, tmp_
     )
     unbroken = train("an4", tones, tmp_path / "unbroken", *settings, "trainer.max_steps=24")
     assert unbroken.updates[-1]["epoch"] >= 2
-    train("an4", tones, tmp_path / "run", *settings, "data.num_workers=2", "trainer.max_steps=3")
+    settings += ("data.num_workers=2",)
+    train("an4", tones, tmp_path / "run", *settings, "trainer.max_steps=3")
+    as_on_windows = spawning_environment(tmp_path / "site")
     run = train(
-        "an4", tones, tmp_path / "run", *settings, "data.num_workers=2", "trainer.max_steps=24"
+        "an4", tones, tmp_path / "run", *settings, "trainer.max_steps=24", env=as_on_windows
     )
+    # Two loaders of two workers each, besides the supervisor and the rank.
+    assert len(list((tmp_path / "site").glob("*.started"))) >= 6
     assert_same_learning(run, unbroken)
     assert [line["step"] for line in run.validations] == [3, 10, 20, 24]
 
