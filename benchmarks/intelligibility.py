@@ -3,9 +3,9 @@
     pip install ".[whisper]"
     python benchmarks/intelligibility.py runs/ljspeech-synthetic-sample
     python benchmarks/intelligibility.py runs/digits --texts digits
+    python benchmarks/intelligibility.py runs/mine --texts other-corpus/metadata.csv
 
-It draws sentences in the bundled sample's words, or strings of digits. For a corpus with a test
-set, use `lightning-tts evaluate --whisper`.
+It draws sentences in the bundled sample's words or strings of digits, or takes a file's first rows.
 """
 
 import argparse
@@ -46,19 +46,24 @@ def error_percentages(run: Path, texts: list[str]) -> tuple[float, float]:
     return 100 * jiwer.wer(said, heard), 100 * jiwer.cer(said, heard)
 
 
+def unseen_texts(run: Path, source: str, count: int, seed: int) -> list[str]:
+    if write := {"sample": english_sentence, "digits": digit_string}.get(source):
+        draw = random.Random(seed)
+        texts = [write(draw) for _ in range(10 * count)]
+    else:
+        texts = [row.split("|")[-1] for row in Path(source).read_text("utf-8").splitlines()]
+    seen = {words(u.text) for u in PreparedCorpus.load(RunFolder(run).corpus_file).utterances}
+    return [text for text in dict.fromkeys(texts) if words(text) not in seen][:count]
+
+
 def main() -> None:
-    writers = {"sample": english_sentence, "digits": digit_string}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
-    parser.add_argument("--texts", choices=writers, default="sample")
+    parser.add_argument("--texts", default="sample", metavar="sample|digits|FILE")
     parser.add_argument("--count", type=int, default=40)
     parser.add_argument("--seed", type=int, default=1, help="draws the texts")
     args = parser.parse_args()
-
-    corpus = PreparedCorpus.load(RunFolder(args.run).corpus_file)
-    seen, draw = {words(u.text) for u in corpus.utterances}, random.Random(args.seed)
-    drawn = dict.fromkeys(writers[args.texts](draw) for _ in range(10 * args.count))
-    texts = [text for text in drawn if words(text) not in seen][: args.count]
+    texts = unseen_texts(args.run, args.texts, args.count, args.seed)
     wer, cer = error_percentages(args.run, texts)
     print(f"WER {wer:.1f}%, CER {cer:.1f}% on {len(texts)} unseen texts ({JUDGE})")
 

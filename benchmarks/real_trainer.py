@@ -70,7 +70,7 @@ def one_epoch(recipe: str, durations: Sequence[float], *overrides: str) -> tuple
         config.trainer.max_steps = len(make_planner(prepare(config).train, config).epoch(0))
         configure_process(config, 1)
         with (
-            opened_run(config) as run,
+            opened_run(config) as (run, _),
             timed(SpeechModule, "backpropagate"),
             timed(torch.nn.utils, "clip_grad_norm_"),
             timed(torch.optim.AdamW, "step"),

@@ -1,64 +1,60 @@
-"""Which training aids bring clear speech soonest: short runs of the small voice, judged by Whisper.
+"""Which training aids bring clear speech soonest: short runs on the bundled sample.
 
-    python scripts/make_ljspeech_corpus.py TEXT_FOLDER data/piper
-    python benchmarks/voice_aids.py data/piper [VARIANT ...]
+    pip install ".[whisper]"
+    python benchmarks/voice_aids.py [VARIANT ...]
 
-Prints a row of a table for each variant.
+Each variant is the `small` voice with one change. Whisper judges it on unseen sentences.
 """
 
 import argparse
-import json
 import subprocess
 import sys
 from pathlib import Path
 
-from intelligibility import error_percentages
+from intelligibility import error_percentages, unseen_texts
 
-STEPS = 700
-JUDGED_SENTENCES = 24
-# Spelled out, so that the table keeps its meaning if the preset changes.
-BASE = (
-    "data.max_duration=32 optim.method=muon optim.learning_rate=3e-3 optim.weight_decay=0.1 "
-    "model.guide_weight=0.2 model.reduction_factor=5 model.ssim_weight=0 "
-    f"model.differential_weight=0 optim.decay_steps={STEPS} trainer.max_steps={STEPS}"
-)
+from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.runs.folder import RunFolder
+
+STEPS, JUDGED_SENTENCES, VALIDATION_SEED = 300, 20, 2
 VARIANTS = {
-    "base": "",
-    "base-seed-1": "seed=1",
-    "adamw": "optim.method=adamw optim.learning_rate=2e-3 optim.weight_decay=0.01 "
-    "optim.decay_steps=1050 trainer.max_steps=1050",  # as many updates as fit in the same time
-    "no-guide": "model.guide_weight=0",
-    "strong-guide": "model.guide_weight=1",
+    "default": "",
+    "seed-1": "seed=1",
+    "no-aid": "model.aligner_weight=0",
+    "guide": "model.aligner_weight=0 model.guide_weight=0.03",
     "ddc": "--config ddc",
     "ssim": "model.ssim_weight=0.5",
     "differential": "model.differential_weight=0.5",
-    "schedule": "model.reduction_factor=7 model.reduction_schedule=250:5,500:3",
+    "schedule": "model.reduction_factor=7 model.reduction_schedule=100:5,200:3",
+    # About as many updates as fit in the same time.
+    "adamw": "optim.method=adamw optim.learning_rate=2e-3 optim.weight_decay=0.01 "
+    "optim.decay_steps=550 trainer.max_steps=550",
 }
 
 
-def measure(name: str, corpus: Path, run: Path) -> str:
-    command = [sys.executable, "-m", "lightning_tts", "train", "ljspeech", "--config", "small"]
-    places = [f"data.root={corpus / 'train'}", f"data.dev={corpus / 'dev'}", f"run.dir={run}"]
-    settings = f"{BASE} trainer.validate_every_n_steps={STEPS // 2} {VARIANTS[name]}".split()
-    subprocess.run([*command, *places, *settings], check=True, stdout=sys.stderr)
+def measure(name: str, run: RunFolder) -> str:
+    command = [sys.executable, "-m", "lightning_tts", "train", "ljspeech"]
+    command += ["--config=small", "--config=sample", f"data.root={SAMPLE_DIR / 'ljspeech'}"]
+    schedule = f"optim.decay_steps={STEPS} trainer.max_steps={STEPS}"
+    settings = f"{schedule} trainer.validate_every_n_steps=100 {VARIANTS[name]}".split()
+    subprocess.run([*command, f"run.dir={run.path}", *settings], check=True, stdout=sys.stderr)
 
-    lines = list(map(json.loads, (run / "metrics.jsonl").read_text("utf-8").splitlines()))
-    minutes = sum(line.get("step_time", 0) + line.get("loader_time", 0) for line in lines) / 60
-    alignments = " / ".join(f"{line['alignment']:.2f}" for line in lines if line["split"] == "dev")
-    rows = (corpus / "dev" / "metadata.csv").read_text("utf-8").splitlines()[:JUDGED_SENTENCES]
-    wer, cer = error_percentages(run, [row.split("|")[-1] for row in rows])
-    return f"| {name} | {minutes:.1f} | {alignments} | {wer:.1f} | {cer:.1f} |"
+    lines = run.metrics.read()
+    seconds = sum(line.get("step_time", 0) + line.get("loader_time", 0) for line in lines)
+    scores = [f"{line['alignment']:.2f}" for line in lines if line["split"] == "dev"][:3]
+    texts = unseen_texts(run.path, "sample", JUDGED_SENTENCES, VALIDATION_SEED)
+    wer, cer = error_percentages(run.path, texts)
+    return f"| {name} | {seconds:.0f} | {' / '.join(scores)} | {wer:.0f} | {cer:.0f} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
     parser.add_argument("variants", nargs="*", help=f"of {', '.join(VARIANTS)}; by default all")
     parser.add_argument("--runs", type=Path, default=Path("runs/aids"))
     args = parser.parse_args()
-    print("| Variant | Minutes | Alignment at each validation | WER % | CER % |")
+    print("| Variant | Seconds | Alignment at steps 100 / 200 / 300 | WER % | CER % |")
     for name in args.variants or VARIANTS:
-        print(measure(name, args.corpus, args.runs / name), flush=True)
+        print(measure(name, RunFolder(args.runs / name)), flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ trainer:
 presets:
   small:
     data:
-      max_duration: 24
+      max_duration: 32
     model:
       reduction_factor: 5
       encoder_dim: 128
@@ -32,15 +32,26 @@ presets:
       postnet_dim: 96
       postnet_layers: 3
       dropout: 0.1
-      guide_weight: 0.2
+      aligner_weight: 0.05
+      guide_weight: 0
     optim:
-      learning_rate: 2e-3
+      method: muon
+      learning_rate: 5e-3
+      weight_decay: 0.1
       warmup_steps: 50
-      decay_steps: 20000
+      decay_steps: 4000
     trainer:
-      max_steps: 20000
+      max_steps: 4000
       validate_every_n_steps: 500
-      align_by_step: 3000
+      align_by_step: 1000
+  tune:  # for model.init_from: gentle, so that the voice keeps what it knows
+    optim:
+      learning_rate: 5e-4
+      warmup_steps: 50
+      decay_steps: 1600
+    trainer:
+      max_steps: 1600
+      validate_every_n_steps: 400
   ddc:
     model:
       coarse_reduction_factor: 7
@@ -49,7 +60,7 @@ presets:
       max_duration: 16
       dev_fraction: 0.03
     optim:
-      decay_steps: 2000
+      decay_steps: 700
     trainer:
-      max_steps: 2000
-      align_by_step: 1000
+      max_steps: 700
+      validate_every_n_steps: 350

@@ -148,6 +148,9 @@ class Tacotron2Config(ModelConfig):
     stop_weight: float = setting(1.0, "Weight of the stop token's loss.", least=0)
     guide_weight: float = setting(1.0, "Weight of the guided attention loss.", least=0)
     guide_width: float = setting(0.2, "Its diagonal's width, as a part of the text.", above=0)
+    aligner_weight: float = setting(
+        0.0, "Adds an aligner, and weighs how closely attention follows it.", least=0
+    )
     consistency_weight: float = setting(1.0, "Weight of the two decoders' disagreement.", least=0)
     ssim_weight: float = setting(0.0, "Weight of the structural similarity loss.", least=0)
     differential_weight: float = setting(0.0, "Weight of the differential spectral loss.", least=0)

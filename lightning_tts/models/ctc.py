@@ -4,14 +4,12 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_tts.config.schema import CTCConfig
 from lightning_tts.models import conformer, deepspeech2
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.layers import at_least_float32, in_slices, length_mask
+from lightning_tts.models.layers import at_least_float32, ctc_losses, in_slices, length_mask
 
 FRAMES_PER_STEP = 4
 _SLICE_STEPS = 1024  # recomputed at once
@@ -55,7 +53,7 @@ class CTCModel(nn.Module):
 
     def judge(self, encoding: Encoding, batch: Batch, recompute: bool) -> dict[str, Tensor]:
         def ctc(states: Tensor) -> Tensor:
-            inputs = states, encoding.num_steps, batch.tokens, batch.num_tokens
+            inputs = states, batch.tokens, encoding.num_steps, batch.num_tokens
             return in_slices(self._ctc, *inputs, positions=_SLICE_STEPS // 2 if recompute else None)
 
         final, weight = ctc(encoding.states), self.config.intermediate_weight
@@ -69,17 +67,9 @@ class CTCModel(nn.Module):
         """(..., dim) to (..., symbols), with the blank at index 0."""
         return at_least_float32(self.head(states)).log_softmax(dim=-1)
 
-    def _ctc(self, states: Tensor, *lengths_and_tokens: Tensor) -> Tensor:
-        scores = self.log_probs(states).transpose(0, 1)
-        # CTC's backward has no deterministic CUDA kernel.
-        device = "cpu" if torch.are_deterministic_algorithms_enabled() else scores.device
-        num_steps, tokens, num_tokens = (x.to(device) for x in lengths_and_tokens)
+    def _ctc(self, states: Tensor, *targets: Tensor) -> Tensor:
         # Training holds only texts that fit their audio; validation holds the others too.
-        losses = F.ctc_loss(
-            scores.to(device), tokens, num_steps, num_tokens, reduction="none",
-            zero_infinity=not self.training,
-        )  # fmt: skip
-        return losses.to(states.device)
+        return ctc_losses(self.log_probs(states), *targets, zero_infinity=not self.training)
 
 
 def greedy_path(log_probs: Tensor) -> list[int]:

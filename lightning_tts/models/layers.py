@@ -69,6 +69,18 @@ def both_ways(
         return rightward(x)[0], back
 
 
+def ctc_losses(log_probs: Tensor, *tokens_and_lengths: Tensor, zero_infinity: bool) -> Tensor:
+    """One for each row of (batch, steps, symbols). Then come tokens, step and token counts."""
+    # CTC's backward has no deterministic CUDA kernel.
+    device = "cpu" if torch.are_deterministic_algorithms_enabled() else log_probs.device
+    tokens, num_steps, num_tokens = (x.to(device) for x in tokens_and_lengths)
+    losses = F.ctc_loss(
+        log_probs.transpose(0, 1).to(device), tokens, num_steps, num_tokens, reduction="none",
+        zero_infinity=zero_infinity,
+    )  # fmt: skip
+    return losses.to(log_probs.device)
+
+
 def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
     """`function(*inputs)`, keeping nothing for backward but the inputs."""
     if not torch.is_grad_enabled():

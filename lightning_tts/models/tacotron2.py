@@ -46,6 +46,7 @@ class Prediction(NamedTuple):
     mels: Tensor  # those of `decoded`, after the postnet
     decoded: Decoded
     coarse: Decoded | None  # from the second decoder, if there is one
+    symbol_mels: Tensor | None  # (batch, tokens, n_mels) from the aligner, if there is one
 
 
 class Speech(NamedTuple):
@@ -121,6 +122,7 @@ class Tacotron2(nn.Module):
         self.postnet = Postnet(config, n_mels)
         coarse = config.coarse_reduction_factor
         self.coarse_decoder = Decoder(config, n_mels, coarse) if coarse else None
+        self.aligner = nn.Linear(config.encoder_dim, n_mels) if config.aligner_weight else None
         # The last factor takes the most memory, so it is the one to plan for.
         self.follow_schedule(math.inf)
 
@@ -137,11 +139,11 @@ class Tacotron2(nn.Module):
         frames, decoded = self._teach(self.decoder, memory, batch, recompute)
         mask = length_mask(decoded.num_frames, frames.shape[1])
         mels = self._to_log_mel(in_slices(self.postnet, frames, mask, positions=positions))
-        if self.coarse_decoder is None:
-            return Prediction(mels, decoded, None)
-        return Prediction(
-            mels, decoded, self._teach(self.coarse_decoder, memory, batch, recompute)[1]
-        )
+        coarse = None
+        if self.coarse_decoder:
+            _, coarse = self._teach(self.coarse_decoder, memory, batch, recompute)
+        symbol_mels = self._to_log_mel(self.aligner(memory)) if self.aligner else None
+        return Prediction(mels, decoded, coarse, symbol_mels)
 
     def _teach(
         self, decoder: Decoder, memory: Tensor, batch: Batch, recompute: bool

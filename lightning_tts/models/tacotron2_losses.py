@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lightning_tts.config.schema import Tacotron2Config
+from lightning_tts.models.aligner import match_in_order, squared_errors
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.layers import at_least_float32, length_mask, reversed_order
 from lightning_tts.models.tacotron2 import Decoded, Prediction, Tacotron2
@@ -23,6 +24,8 @@ def loss_weights(config: Tacotron2Config) -> dict[str, float]:
     weights |= {"stop_loss": config.stop_weight, "guide_loss": config.guide_weight}
     if config.coarse_reduction_factor:
         weights |= {"coarse_loss": 1.0, "consistency_loss": config.consistency_weight}
+    if config.aligner_weight:
+        weights |= {"aligner_loss": 1.0, "attention_loss": config.aligner_weight}
     optional = {"ssim_loss": config.ssim_weight, "differential_loss": config.differential_weight}
     return weights | {name: weight for name, weight in optional.items() if weight}
 
@@ -31,7 +34,7 @@ def tacotron2_losses(
     prediction: Prediction, batch: Batch, config: Tacotron2Config
 ) -> dict[str, Tensor]:
     """`loss`, and the parts that it weighs."""
-    mels, decoded, coarse = prediction
+    mels, decoded, coarse, symbol_mels = prediction
     target, num_frames = _target(decoded, batch), decoded.num_frames
     parts = {
         "decoder_loss": _squared_error(decoded.mels, target, num_frames, config),
@@ -46,6 +49,8 @@ def tacotron2_losses(
             + config.guide_weight * _off_diagonal(coarse, batch.num_tokens, config.guide_width)
         )
         parts["consistency_loss"] = _disagreement(decoded, coarse)
+    if symbol_mels is not None:
+        parts |= _aligner_losses(symbol_mels, decoded, batch, config)
     if config.ssim_weight:
         parts["ssim_loss"] = _dissimilarity(mels, target, num_frames)
     if config.differential_weight:
@@ -95,6 +100,22 @@ def _disagreement(fine: Decoded, coarse: Decoded) -> Tensor:
     # A step's first frame always lies within the utterance, and so within a real coarse step.
     teacher = coarse.attention.detach()[:, steps * fine.reduction_factor // coarse.reduction_factor]
     return _mean((fine.attention - teacher).abs().sum(dim=2) / 2, fine.num_steps)
+
+
+def _aligner_losses(
+    symbol_mels: Tensor, decoded: Decoded, batch: Batch, config: Tacotron2Config
+) -> dict[str, Tensor]:
+    """The aligner's own error, and the cross-entropy of attention against its matching."""
+    with torch.autocast(symbol_mels.device.type, enabled=False):
+        pair = ((x - config.mel_mean) / config.mel_std for x in (batch.mels, symbol_mels))
+        errors = squared_errors(*pair)
+    shares, r = match_in_order(errors, batch.num_frames, batch.num_tokens), decoded.reduction_factor
+    by_step = F.pad(shares, (0, 0, 0, -shares.shape[1] % r)).unflatten(1, (-1, r)).mean(dim=2)
+    surprise = -(by_step * (decoded.attention + 1e-6).log()).sum(dim=2)
+    return {
+        "aligner_loss": _mean((shares * errors).sum(dim=2), batch.num_frames),
+        "attention_loss": _mean(surprise, decoded.num_steps),
+    }
 
 
 def _dissimilarity(mels: Tensor, target: Tensor, num_frames: Tensor) -> Tensor:

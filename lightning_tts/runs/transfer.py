@@ -29,6 +29,8 @@ def start_from(path: Path, target: SavedModel) -> str:
     for name, weight in target.network.state_dict().items():
         # A second decoder that the source lacks starts as a copy of the first.
         origin = name if name in theirs else name.removeprefix("coarse_")
+        if name.startswith("aligner.") and name not in theirs:
+            continue  # It is one layer, and soon learned.
         if name in _BY_SYMBOL:
             _copy_by_symbol(theirs[name], source, weight, target)
         elif "decoder.frames." in name:

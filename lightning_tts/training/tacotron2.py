@@ -21,8 +21,9 @@ _NOT_ALIGNING = 0.3
 _TRIAL_RUN_STEPS = 100  # nobody expects speech of a shorter run
 _NEXT_STEPS = (
     "Listen to a few clips and read their texts (`lightning-tts check` lists odd ones, and "
-    "text.language must fit). If they match, raise model.reduction_factor or model.guide_weight, "
-    "try --config ddc, or with under an hour of speech, start from a voice with model.init_from"
+    "text.language must fit). If they match, set model.aligner_weight=0.05 model.guide_weight=0, "
+    "raise model.reduction_factor, or with under an hour of speech, start from a voice "
+    "with model.init_from"
 )
 
 

@@ -28,7 +28,7 @@ EVERY_AID = {"coarse_reduction_factor": 7, "ssim_weight": 0.5, "differential_wei
 MODELS = {
     "tacotron2": tiny_tacotron,
     "frozen_batch": lambda: tiny_tacotron(1, norm="frozen_batch"),
-    "every aid": lambda: tiny_tacotron(reduction_schedule="5:2", **EVERY_AID),
+    "every aid": lambda: tiny_tacotron(reduction_schedule="5:2", aligner_weight=0.3, **EVERY_AID),
     "conformer": lambda: tiny_ctc(intermediate_weight=0.3),
     "deepspeech2 lstm": lambda: tiny_ctc(encoder="deepspeech2"),
     "deepspeech2 gru": lambda: tiny_ctc(encoder="deepspeech2", rnn="gru"),

@@ -19,7 +19,7 @@ def test_every_aid_and_a_falling_factor_survive_a_resume_on_more_devices(tones, 
     )  # fmt: skip
     calm = train("ljspeech", tones, tmp_path / "calm", *aids)
     assert [line["reduction_factor"] for line in calm.updates] == [5, 5, 3, 3, 3, 3, 2, 2]
-    for name in ("coarse", "consistency", "ssim", "differential"):
+    for name in ("aligner", "attention", "coarse", "consistency", "ssim", "differential"):
         assert calm.updates[-1][f"{name}_loss"] > 0
     train("ljspeech", tones, tmp_path / "run", *aids, "trainer.max_steps=4")
     assert load_model(tmp_path / "run").network.decoder.reduction_factor == 3
