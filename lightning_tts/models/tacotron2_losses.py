@@ -50,7 +50,10 @@ def tacotron2_losses(
         )
         parts["consistency_loss"] = _disagreement(decoded, coarse)
     if symbol_mels is not None:
-        parts |= _aligner_losses(symbol_mels, decoded, batch, config)
+        parts["aligner_loss"], shares = _align(symbol_mels, batch, config)
+        parts["attention_loss"] = _surprise(decoded, shares)
+        if coarse is not None:  # Left to itself, it would lead the first decoder astray.
+            parts["coarse_loss"] += config.aligner_weight * _surprise(coarse, shares)
     if config.ssim_weight:
         parts["ssim_loss"] = _dissimilarity(mels, target, num_frames)
     if config.differential_weight:
@@ -102,20 +105,20 @@ def _disagreement(fine: Decoded, coarse: Decoded) -> Tensor:
     return _mean((fine.attention - teacher).abs().sum(dim=2) / 2, fine.num_steps)
 
 
-def _aligner_losses(
-    symbol_mels: Tensor, decoded: Decoded, batch: Batch, config: Tacotron2Config
-) -> dict[str, Tensor]:
-    """The aligner's own error, and the cross-entropy of attention against its matching."""
+def _align(symbol_mels: Tensor, batch: Batch, config: Tacotron2Config) -> tuple[Tensor, Tensor]:
+    """The aligner's error, and each token's share of each frame: (batch, frames, tokens)."""
     with torch.autocast(symbol_mels.device.type, enabled=False):
         pair = ((x - config.mel_mean) / config.mel_std for x in (batch.mels, symbol_mels))
         errors = squared_errors(*pair)
-    shares, r = match_in_order(errors, batch.num_frames, batch.num_tokens), decoded.reduction_factor
+    shares = match_in_order(errors, batch.num_frames, batch.num_tokens)
+    return _mean((shares * errors).sum(dim=2), batch.num_frames), shares
+
+
+def _surprise(decoded: Decoded, shares: Tensor) -> Tensor:
+    """The cross-entropy of attention against the aligner's matching."""
+    r = decoded.reduction_factor
     by_step = F.pad(shares, (0, 0, 0, -shares.shape[1] % r)).unflatten(1, (-1, r)).mean(dim=2)
-    surprise = -(by_step * (decoded.attention + 1e-6).log()).sum(dim=2)
-    return {
-        "aligner_loss": _mean((shares * errors).sum(dim=2), batch.num_frames),
-        "attention_loss": _mean(surprise, decoded.num_steps),
-    }
+    return _mean(-(by_step * (decoded.attention + 1e-6).log()).sum(dim=2), decoded.num_steps)
 
 
 def _dissimilarity(mels: Tensor, target: Tensor, num_frames: Tensor) -> Tensor:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from html import escape
+from itertools import cycle
 
 import numpy as np
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 440, 220, 52, 22, 10, 24
 _MOST_POINTS = 300
-_COLOURS = ("#2f6fdb", "#d9730d", "#2a9d6a", "#a24bcf", "#c2417a", "#7d8491", "#b59a00", "#1aa3b8")
+_COLOURS = "#2f6fdb #d9730d #2a9d6a #a24bcf #c2417a #7d8491 #b59a00 #1aa3b8 #9c6644 #e03131".split()
 Points = Sequence[tuple[float, float]]
 
 
@@ -48,7 +49,7 @@ def line_chart(
         for step, text in marks
     ]
     legend = ""
-    for colour, (name, points) in zip(_COLOURS, lines.items(), strict=False):
+    for colour, (name, points) in zip(cycle(_COLOURS), lines.items()):
         path = " ".join(f"{x(step)},{y(value)}" for step, value in points)
         parts.append(f'<polyline points="{path}" stroke="{colour}"/>')
         parts.append(

@@ -79,3 +79,8 @@ def test_every_point_lies_inside_its_chart(values, log):
     for line in Page(chart).find("polyline"):
         for x, y in (map(float, point.split(",")) for point in line["points"].split()):
             assert 52 <= x <= 440 and 10 <= y <= 196
+
+
+def test_a_chart_draws_every_series_however_many():
+    chart = line_chart("t", {f"loss {index}": [(1, index)] for index in range(25)}, 1)
+    assert len(Page(chart).find("polyline")) == 25
