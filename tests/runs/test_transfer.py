@@ -42,7 +42,7 @@ def test_the_full_tacotron2_from_nvidias_format_equals_torchaudios(tmp_path, mon
         torch.randn(1, 60, 80), torch.tensor([60]), torch.randint(64, (1, 40)), torch.tensor([40])
     )
     with torch.no_grad():
-        mels, decoded, _ = model(batch)
+        mels, decoded, *_ = model(batch)
         theirs = peer(batch.tokens, batch.num_tokens, batch.mels.mT, batch.num_frames)
         free_mel, _, _ = peer.infer(batch.tokens, batch.num_tokens)
     ours = decoded.mels.mT, mels.mT, decoded.stop_logits, decoded.attention
