@@ -12,6 +12,11 @@ _MARGIN_SAMPLES = 3200  # it misses a word that starts at once
 _TOKENS_PER_SECOND = 10  # a cap, since on noise it may repeat itself without end
 
 
+def is_figure(token: str) -> bool:
+    """Words are wanted: "one two" written as 12 reads back as "twelve", and a lone $ as nothing."""
+    return not token.startswith("<|") and not set(token).isdisjoint("0123456789$£€%")
+
+
 class Listener:
     """Runs on the CPU, which leaves a small card to the voice."""
 
@@ -29,10 +34,13 @@ class Listener:
         code = language.partition("_")[0]
         is_known = f"<|{code}|>" in (getattr(generation, "lang_to_id", None) or {})
         self._options = {"language": code} if is_known else {}
-        # It would write "one two" as 12, which reads back as "twelve".
-        vocabulary = self._processor.tokenizer.get_vocab().items()
-        digits = [i for name, i in vocabulary if set(name) & set("0123456789") and "|" not in name]
-        generation.suppress_tokens = sorted({*(generation.suppress_tokens or []), *digits})
+        tokenizer = self._processor.tokenizer
+        figures = [
+            token
+            for name, token in tokenizer.get_vocab().items()
+            if is_figure(tokenizer.convert_tokens_to_string([name]))
+        ]
+        generation.suppress_tokens = sorted({*(generation.suppress_tokens or []), *figures})
 
     def hear(self, wave: torch.Tensor, rate_hz: int) -> str:
         """The words in mono samples, normalised and without punctuation."""

@@ -22,7 +22,7 @@ from support import (
 
 from lightning_tts.data.prepared import PreparedCorpus
 from lightning_tts.inference import Recognizer, Voice
-from lightning_tts.inference.listener import Listener
+from lightning_tts.inference.listener import Listener, is_figure
 from lightning_tts.models.ctc import CTCModel
 from lightning_tts.models.tacotron2 import Tacotron2
 from lightning_tts.text.symbols import Symbols
@@ -92,6 +92,11 @@ def test_whispers_words_are_scored_for_the_voice_and_for_the_recordings(calm_tts
     monkeypatch.setattr(Listener, "hear", lambda *_: next(answers))
     scores = json.loads(invoke("evaluate", calm_tts.folder, "--json", "--whisper").stdout)
     assert (scores["wer"], scores["recording_wer"]) == (200, 0)
+
+
+def test_whisper_may_write_words_and_its_own_marks_but_no_figures():
+    tokens = [" 12", "3rd", " $", "£", "%.", " dollars", "ção", "<|0.02|>"]
+    assert [token for token in tokens if not is_figure(token)] == [" dollars", "ção", "<|0.02|>"]
 
 
 @with_calm_tts
