@@ -2,10 +2,11 @@ import re
 import runpy
 
 import pytest
+import yaml
 from support import ROOT
 
 from lightning_tts.config import load_config
-from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.config.loading import CONFIG_DIR, SAMPLE_DIR
 from lightning_tts.config.rules import settings_of
 from lightning_tts.data.prepare import prepare
 
@@ -15,6 +16,14 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*/READ
 def test_the_settings_page_is_current():
     script = runpy.run_path(str(ROOT / "scripts/write_config_docs.py"))
     assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+
+
+def test_the_settings_page_lists_every_preset():
+    presets = {path.stem for path in CONFIG_DIR.glob("presets/*.yaml")}
+    for recipe in CONFIG_DIR.glob("*.yaml"):
+        presets |= set(yaml.safe_load(recipe.read_bytes())["presets"])
+    page = (ROOT / "docs/config.md").read_text(encoding="utf-8")
+    assert {name for name in presets if f"\n| `{name}` |" not in page} == set()
 
 
 def test_every_link_leads_somewhere():

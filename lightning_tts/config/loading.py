@@ -56,8 +56,9 @@ def load_config(
         applied = ["small", "sample", *presets]
         config, root, corpus_name = merged(applied), SAMPLE_DIR / recipe, "synthetic-sample"
     parts = [recipe, corpus_name, *(Path(preset).stem for preset in presets)]
-    name = "-".join(parts + ["tuned"] * bool(config.model.init_from))
-    run = Path(config.run.dir or Path("runs", name)).expanduser()
+    if config.model.init_from:
+        parts = [*parts[:2], *(part for part in parts[2:] if part != "tune"), "tuned"]
+    run = Path(config.run.dir or Path("runs", "-".join(parts))).expanduser()
     if config.model.init_from:
         source = Path(config.model.init_from).expanduser()
         # A run that has begun no longer needs its source, which may have changed or gone.
