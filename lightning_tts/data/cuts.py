@@ -1,5 +1,7 @@
 """Utterances as lhotse cuts: to load and perturb their audio, and to export them."""
 
+import gzip
+import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -86,7 +88,8 @@ def export_cuts(utterances: list[Utterance], folder: Path) -> list[Path]:
         splits[folder / f"cuts_{utterance.split}.jsonl.gz"].append(utterance)
     folder.mkdir(parents=True, exist_ok=True)
     for path, members in splits.items():
-        with lhotse.CutSet.open_writer(path) as writer:
+        # lhotse writes and reads in the locale's encoding, so only escaped ASCII opens everywhere.
+        with gzip.open(path, "wt", encoding="ascii") as file:
             for utterance in members:
-                writer.write(to_cut(utterance))
+                print(json.dumps(to_cut(utterance).to_dict()), file=file)
     return list(splits)

@@ -1,3 +1,4 @@
+import gzip
 import sys
 import tracemalloc
 
@@ -151,6 +152,7 @@ def test_manifests_that_lhotse_wrote_are_read(tmp_path, stereo_manifests, form):
 
 def test_exported_cuts_load_in_lhotse_and_come_back_unchanged(tmp_path, tones):
     assert invoke("check", "an4", f"data.root={tones}", "--export", tmp_path).exit_code == 0
+    assert gzip.decompress((tmp_path / "cuts_train.jsonl.gz").read_bytes()).isascii()
     cuts = lhotse.CutSet.from_file(tmp_path / "cuts_train.jsonl.gz")
     lhotse.validate(cuts.to_eager(), read_data=True)
     before, after = (
