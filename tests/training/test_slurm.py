@@ -46,10 +46,12 @@ def test_a_job_that_hits_its_time_limit_is_continued_by_the_next(calm_asr, tones
         return subprocess.Popen([*command, *settings], env=os.environ | env)
 
     job = submit(4, "trainer.max_steps=99999", "checkpoint.every_n_steps=null")
-    wait_for(lambda: run.metrics.read() or job.poll() is not None)
-    for task in psutil.Process(job.pid).children(recursive=True):
-        if task.name() not in ("bash", "srun"):
-            task.send_signal(signal.SIGTERM)
+    try:
+        wait_for(lambda: run.metrics.read() or job.poll() is not None)
+    finally:  # The job would outlive a test that fails or is interrupted.
+        for task in psutil.Process(job.pid).children(recursive=True):
+            if task.name() not in ("bash", "srun"):
+                task.send_signal(signal.SIGTERM)
     assert job.wait(timeout=60) == 130
     stopped_at = run.checkpoints.steps()[-1]
     assert submit(1, f"trainer.max_steps={stopped_at + 8}").wait(timeout=200) == 0
