@@ -4,6 +4,7 @@ import logging
 import os
 import warnings
 
+import numpy as np
 import torch
 
 from lightning_tts.config.schema import Config
@@ -23,6 +24,8 @@ def configure_process(config: Config, sharers: int) -> None:
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(torch.get_num_threads() // sharers, 1))
+    for float_type in (np.float32, np.float64):
+        np.finfo(float_type)  # NumPy 1 measures these once, and warns if denormals are off by then.
     torch.set_flush_denormal(True)  # Sharp attention is full of denormals, which are very slow.
     if config.trainer.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")

@@ -143,7 +143,7 @@ def test_the_window_keeps_wandering_attention_from_skips_and_repeats():
 
 def test_the_training_aids_equal_their_definitions():
     torch.manual_seed(0)
-    model = tiny_tacotron(**EVERY_AID).double()
+    model = tiny_tacotron(consistency_weight=1.0, **EVERY_AID).double()
     batch = Batch(*(x[:1] for x in random_batch()))
     batch = batch._replace(mels=batch.mels[:, :42], num_frames=torch.tensor([42]))
     prediction = model(batch)
