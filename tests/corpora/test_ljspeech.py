@@ -78,6 +78,7 @@ def test_a_speaker_column_is_not_guessed(voice, metadata, column):
     assert texts(prepared(root, f"data.text_column={column}")) == CLEAN
 
 
+@pytest.mark.skipif(not sys.prefix.isascii(), reason="Python could not load its own extensions")
 def test_case_15_the_locale_has_no_say_and_a_code_page_is_not_guessed(voice):
     row = "a|One\nb|Für”\n"
     command = [sys.executable, "-m", "lightning_tts", "check", "ljspeech"]
