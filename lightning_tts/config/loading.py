@@ -55,10 +55,11 @@ def load_config(
         presets = [name for name in presets if name not in ("small", "sample")]
         applied = ["small", "sample", *presets]
         config, root, corpus_name = merged(applied), SAMPLE_DIR / recipe, "synthetic-sample"
-    parts = [recipe, corpus_name, *(Path(preset).stem for preset in presets)]
+    labels = [Path(preset).stem for preset in presets]
     if config.model.init_from:
-        parts = [*parts[:2], *(part for part in parts[2:] if part != "tune"), "tuned"]
-    run = Path(config.run.dir or Path("runs", "-".join(parts))).expanduser()
+        labels = [label for label in labels if label != "tune"] + ["tuned"]
+    name = "-".join([recipe, corpus_name, *labels])
+    run = Path(config.run.dir or Path("runs", name)).expanduser()
     if config.model.init_from:
         source = Path(config.model.init_from).expanduser()
         # A run that has begun no longer needs its source, which may have changed or gone.

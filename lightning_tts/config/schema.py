@@ -151,7 +151,7 @@ class Tacotron2Config(ModelConfig):
     aligner_weight: float = setting(
         0.0, "Adds an aligner, and weighs how closely attention follows it.", least=0
     )
-    # Near 1, both decoders keep their attention flat, since they then agree at no cost.
+    # At 1 it outweighs the other losses on attention, and the voice aligns later.
     consistency_weight: float = setting(0.05, "Weight of the two decoders' disagreement.", least=0)
     ssim_weight: float = setting(0.0, "Weight of the structural similarity loss.", least=0)
     differential_weight: float = setting(0.0, "Weight of the differential spectral loss.", least=0)
