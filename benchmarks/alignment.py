@@ -20,7 +20,7 @@ from torchaudio.functional import forced_align
 from lightning_tts import Recognizer, main
 from lightning_tts.audio.features import resample
 from lightning_tts.audio.files import read_header, read_samples, write_wav
-from lightning_tts.text.normalize import normalize
+from lightning_tts.text.normalization.normalize import normalize
 
 RATE_HZ = 16_000
 REMOVED_FRACTION = 0.1  # of the lines: from the script, and as many from the audio

@@ -18,9 +18,9 @@ from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.sampler import make_sampler, shard_of
 from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.forecast import shapes_of
-from lightning_tts.training.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.module import make_module
+from lightning_tts.training.plan import shapes_of
 from lightning_tts.training.setup import configure_process
 
 CARDS_GB = (1, 2, 4, 8, 11)

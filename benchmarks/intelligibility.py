@@ -17,10 +17,10 @@ import jiwer
 import torch
 
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.evaluation.whisper_judge import WhisperRecognizer
 from lightning_tts.inference import Voice
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.tasks.synthesis.whisper import WhisperRecognizer
-from lightning_tts.text.normalize import normalize
+from lightning_tts.text.normalization.normalize import normalize
 
 sys.path.append(str(Path(__file__).parents[1] / "scripts"))
 from make_samples import DIGITS, english_sentence

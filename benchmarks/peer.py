@@ -31,7 +31,7 @@ from lightning_tts.models.batch import Batch
 from lightning_tts.models.tacotron2.int8 import use_int8
 from lightning_tts.tasks import make_task
 from lightning_tts.training import SpeechDataModule
-from lightning_tts.training.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.module import make_module
 
 Row = tuple[str, str, str, str]

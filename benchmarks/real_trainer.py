@@ -15,11 +15,11 @@ import torch
 from measure import DEVICE, now
 
 from lightning_tts.config import load_config
-from lightning_tts.corpora.prepare import prepare
+from lightning_tts.corpora.preparation.prepare import prepare
 from lightning_tts.data.sampler import make_sampler
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.launch.placement import Placement
-from lightning_tts.launch.program import Program
 from lightning_tts.launch.start import opened_run
 from lightning_tts.tasks import make_task
 from lightning_tts.training.fit import fit
@@ -74,13 +74,13 @@ def one_epoch(recipe: str, durations: Sequence[float], *overrides: str) -> tuple
         )
         configure_process(config, 1)
         with (
-            opened_run(config, Program(recipe)) as (run, _),
+            opened_run(config, Entrypoint(recipe)) as (run, _),
             timed(SpeechModule, "backpropagate"),
             timed(torch.nn.utils, "clip_grad_norm_"),
             timed(torch.optim.AdamW, "step"),
-            mock.patch("lightning_tts.training.reporting.Reporter.on_validation_end"),
+            mock.patch("lightning_tts.training.callbacks.reporting.Reporter.on_validation_end"),
         ):
-            fit(run, Placement(), DEVICE, Heartbeat(), Program(recipe))
+            fit(run, Placement(), DEVICE, Heartbeat(), Entrypoint(recipe))
         updates = run.metrics.read()
     spent = sum(update["step_time"] + update["loader_time"] for update in updates)
     return sum(update["audio_seconds"] for update in updates) / spent, spent / bare_seconds - 1

@@ -16,7 +16,7 @@ from lightning_tts import Recognizer
 from lightning_tts.audio.files import write_wav
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.cuts import load_wave
-from lightning_tts.text.edit_distance import align
+from lightning_tts.scoring.edit_distance import align
 
 RATE_HZ = 16_000
 SNR_DB = 10

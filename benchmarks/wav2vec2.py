@@ -18,13 +18,13 @@ from measure import DEVICE, paired_seconds, peak_mb
 
 from lightning_tts import load_config
 from lightning_tts.audio.files import AudioFile
-from lightning_tts.config.published import published_symbols
 from lightning_tts.config.units import MB
 from lightning_tts.corpora.corpus import TRAIN, Place, Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.memory.micro_batches import MicroBatcher
+from lightning_tts.model_files.hub import published_symbols
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.module import SpeechModule, make_module
 from lightning_tts.training.setup import configure_process
 

@@ -15,7 +15,7 @@ import numpy as np
 import soundfile
 from make_samples import DIGITS
 
-RATE_HZ, DEV_TAKES, MOST_DIGITS = 8000, 10, 12
+RATE_HZ, DEV_TAKES, MAX_DIGITS = 8000, 10, 12
 GAP_SECONDS, GAP_LEVEL = (0.15, 0.25), 1e-4  # faint noise, since no room is wholly silent
 
 
@@ -24,7 +24,7 @@ def write_strings(folder: Path, clips: list[Path]) -> None:
     folder.mkdir(parents=True)
     clips = [clips[index] for index in draw.permutation(len(clips))]
     while clips:
-        count, parts = draw.integers(1, MOST_DIGITS + 1), []
+        count, parts = draw.integers(1, MAX_DIGITS + 1), []
         string, clips = clips[:count], clips[count:]
         for clip in string:
             gap = draw.normal(0, GAP_LEVEL, int(draw.uniform(*GAP_SECONDS) * RATE_HZ))

@@ -23,7 +23,7 @@ from pathlib import Path
 import soundfile
 from piper_voice import RATE_HZ, speak
 
-from lightning_tts.text.normalize import normalize
+from lightning_tts.text.normalization.normalize import normalize
 
 CHARACTERS = {"clauses": 190_000, "long": 40_000, "everyday": 85_000}  # about 15 make a second
 SINGLE_WORDS = 700

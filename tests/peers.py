@@ -7,7 +7,7 @@ import torchaudio
 
 from lightning_tts.config.models import Tacotron2Config
 from lightning_tts.config.schema import Config, RecipeConfig
-from lightning_tts.export.saved_model import SavedModel, save_model
+from lightning_tts.saved_models.folder import SavedModel, save_model
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
 

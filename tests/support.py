@@ -19,7 +19,7 @@ from click.testing import CliRunner
 
 from lightning_tts.cli import main
 from lightning_tts.config import load_config
-from lightning_tts.corpora.prepare import prepare
+from lightning_tts.corpora.preparation.prepare import prepare
 from lightning_tts.tasks import make_task
 
 ROOT = Path(__file__).parents[1]

@@ -10,7 +10,7 @@ from lightning_tts.config import load_config
 from lightning_tts.config.loading import CONFIG_DIR, SAMPLE_DIR
 from lightning_tts.config.models import Wav2Vec2Config
 from lightning_tts.config.rules import settings_of
-from lightning_tts.corpora.prepare import prepare
+from lightning_tts.corpora.preparation.prepare import prepare
 from lightning_tts.tasks import make_task
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*/README.md")]

@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning_tts.alignment.anchors import split_at_anchors
 from lightning_tts.alignment.script import Break, ScriptWord
 from lightning_tts.alignment.viterbi import EXTRA_SPEECH, Path, Text, best_path
-from lightning_tts.tasks import Recognition
+from lightning_tts.tasks import CTCTask
 
 # Readers skip, repeat and add whole lines more often than parts of them. In nats.
 _GAP_COSTS = {Break.NONE: 16.0, Break.CLAUSE: 10.0, Break.LINE: 5.0, Break.SENTENCE: 4.0}
@@ -42,7 +42,7 @@ class Alignment(NamedTuple):
 
 
 def align_script(
-    script: Sequence[ScriptWord], log_probs: Iterable[Tensor], task: Recognition, gaps: Gaps
+    script: Sequence[ScriptWord], log_probs: Iterable[Tensor], task: CTCTask, gaps: Gaps
 ) -> Alignment:
     """log_probs: (steps, symbols) parts, which are joined end to end."""
     numbers = np.array([number for number, word in enumerate(script) if word.tokens])

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-_LEAST_AGREEMENT = 6  # tokens on each side of a cut
+_MIN_AGREEMENT = 6  # tokens on each side of a cut
 _USUAL_CELLS = 500_000  # steps x tokens: about half a minute
-_MOST_CELLS = 20_000_000  # 160 MB; a larger part is cut even where nothing agrees
+_MAX_CELLS = 20_000_000  # 160 MB; a larger part is cut even where nothing agrees
 
 
 def split_at_anchors(
@@ -21,10 +21,10 @@ def split_at_anchors(
         times, words = pending.pop()
         cells = (times.stop - times.start) * (offsets[words.stop] - offsets[words.start])
         inner = agreement[words.start + 1 : words.stop]
-        if cells > _USUAL_CELLS and inner.max(initial=0) >= _LEAST_AGREEMENT:
+        if cells > _USUAL_CELLS and inner.max(initial=0) >= _MIN_AGREEMENT:
             word = words.start + 1 + int(inner.argmax())
             step = int(np.clip(steps[word], times.start, times.stop))
-        elif cells > _MOST_CELLS and len(inner):
+        elif cells > _MAX_CELLS and len(inner):
             word, step = (words.start + words.stop) // 2, (times.start + times.stop) // 2
         else:
             yield times, words

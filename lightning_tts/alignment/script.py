@@ -9,7 +9,7 @@ from typing import NamedTuple
 import sentencex
 
 from lightning_tts.errors import UserError, warn
-from lightning_tts.tasks import Recognition
+from lightning_tts.tasks import CTCTask
 
 ALWAYS = (0.0, math.inf)
 _SPACED_WORD = re.compile(r"(?:[^\w\s]+ )*\S+(?: [^\w\s%&$€£]+(?= |$))*")  # with its loose marks
@@ -40,12 +40,12 @@ class Line(NamedTuple):
     cue_seconds: tuple[float, float]  # when a subtitle shows it
 
 
-def read_script(text: str, task: Recognition) -> list[ScriptWord]:
+def read_script(text: str, task: CTCTask) -> list[ScriptWord]:
     lines = [Line(number, line, ALWAYS) for number, line in enumerate(text.split("\n"), 1)]
     return script_of_lines(lines, task, "the text")
 
 
-def script_of_lines(lines: list[Line], task: Recognition, source: object) -> list[ScriptWord]:
+def script_of_lines(lines: list[Line], task: CTCTask, source: object) -> list[ScriptWord]:
     """An empty line ends a paragraph."""
     unknown: set[str] = set()
 
@@ -77,7 +77,7 @@ def script_of_lines(lines: list[Line], task: Recognition, source: object) -> lis
     return words
 
 
-def _with_sentence_ends(words: list[ScriptWord], task: Recognition) -> list[ScriptWord]:
+def _with_sentence_ends(words: list[ScriptWord], task: CTCTask) -> list[ScriptWord]:
     space = " " if task.is_spaced else ""
     language = task.config.text.language.partition("_")[0].replace("other", "en")
     ends, length = set(), 0

@@ -6,7 +6,7 @@ import numpy as np
 
 BETWEEN_WORDS, EXTRA_SPEECH = -1, -2  # in place of a word's number
 # Costs are in nats below a step's likeliest symbol.
-MOST_COST = 8.0  # Costs level off towards this, since a recogniser is often certain and wrong.
+MAX_COST = 8.0  # Costs level off towards this, since a recogniser is often certain and wrong.
 _BLANK_IN_WORD_COST = 0.2  # Other things equal, a word does not reach across a pause.
 _OFF_CUE_COST = 0.5
 
@@ -30,7 +30,7 @@ def best_path(scores: np.ndarray, text: Text) -> Path:
 
     The first column is for a blank inside a word, and the last for a step between two words.
     """
-    scores = MOST_COST * np.expm1(scores / MOST_COST)
+    scores = MAX_COST * np.expm1(scores / MAX_COST)
     labels = np.zeros(2 * len(text.tokens) + 1, dtype=np.int64)  # blanks around every token
     labels[1::2] = text.tokens
     labels[2 * text.offsets] = scores.shape[1] - 1

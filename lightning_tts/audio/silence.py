@@ -10,7 +10,7 @@ from torch import Tensor
 # Levels are natural logarithms of power, in which 1 is 4.3 dB.
 _DIGITAL_SILENCE = -23.0  # below the rounding noise of 16-bit audio
 _LOUD_FRACTION = 0.3  # of the way from the background to the peak
-_MOST_ABOVE_BACKGROUND = 2.3  # so that a quiet speaker counts beside a loud one
+_MAX_ABOVE_BACKGROUND = 2.3  # so that a quiet speaker counts beside a loud one
 _BACKGROUND_FRACTION = 10  # the background is the level under which a tenth of the steps lie
 
 
@@ -29,7 +29,7 @@ def steps_near_speech(wave: Tensor, step_samples: int, margin_steps: int) -> Ten
     has_signal = level >= peak.clamp(max=_DIGITAL_SILENCE)
     levels = level[has_signal].sort().values
     background = levels[levels.shape[0] // _BACKGROUND_FRACTION]
-    rise = (_LOUD_FRACTION * (peak - background)).clamp(max=_MOST_ABOVE_BACKGROUND)
+    rise = (_LOUD_FRACTION * (peak - background)).clamp(max=_MAX_ABOVE_BACKGROUND)
     is_near = _widened(level >= background + rise, margin_steps)
     # One step of digital silence stays on each side, since it may be all that parts two words.
     return is_near & _widened(has_signal, 1)

@@ -28,12 +28,12 @@ class Window(NamedTuple):
 
 def read_windows(
     path: str | Path,
-    most_seconds: float,
+    max_seconds: float,
     start_seconds: float = 0.0,
     seconds: float = math.inf,
     channel: int | None = None,
 ) -> Iterator[Window]:
-    """A file of up to `most_seconds` is one window.
+    """A file of up to `max_seconds` is one window.
 
     A longer one is cut at every pause, since features are standardised over a window, which should
     therefore hold one speaker's phrase.
@@ -45,14 +45,12 @@ def read_windows(
             cause = f"has no channel {channel}: they count from 0, and it has {stream.num_channels}"
             raise AudioError(path, cause)
         chunks = _span(stream, start_seconds, seconds, channel)
-        yield from cut_windows(chunks, stream.rate_hz, most_seconds)
+        yield from cut_windows(chunks, stream.rate_hz, max_seconds)
 
 
-def cut_windows(
-    chunks: Iterator[np.ndarray], rate_hz: int, most_seconds: float
-) -> Iterator[Window]:
+def cut_windows(chunks: Iterator[np.ndarray], rate_hz: int, max_seconds: float) -> Iterator[Window]:
     """As `read_windows`, from float32 chunks of shape (samples, channels)."""
-    size = int(most_seconds * rate_hz)
+    size = int(max_seconds * rate_hz)
     block = max(rate_hz // 100, 1)
     start = 0
     pending = torch.zeros(0)

@@ -8,15 +8,15 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from lightning_tts.cli.evaluate import evaluate, export
 from lightning_tts.cli.options import Commands
 from lightning_tts.cli.rank import rank
 from lightning_tts.cli.recipes import check, doctor, plan, train, without_recipe
 from lightning_tts.cli.recognize import align, segment, transcribe
 from lightning_tts.cli.synthesize import synthesize
-from lightning_tts.cli.using import evaluate, export
 from lightning_tts.config.loading import OwnTask
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.placement import RANK_VARIABLE
-from lightning_tts.launch.program import Program
 
 main = Commands(
     "lightning-tts",
@@ -47,5 +47,5 @@ def train_recipe(
         name, *arguments = arguments
     command, arguments = (rank, []) if RANK_VARIABLE in os.environ else (commands[name], arguments)
     command.main(
-        arguments, help_option_names=["-h", "--help"], obj=Program(recipe, callbacks, loggers)
+        arguments, help_option_names=["-h", "--help"], obj=Entrypoint(recipe, callbacks, loggers)
     )

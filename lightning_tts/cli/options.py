@@ -13,10 +13,10 @@ import click
 
 from lightning_tts import __version__
 from lightning_tts.config.inherited import is_shipped
-from lightning_tts.config.published import is_published
 from lightning_tts.config.units import AUTO, parse_memory
 from lightning_tts.errors import RunError, Stopped
 from lightning_tts.log import log_to_console, logger
+from lightning_tts.model_files.hub import is_hub_model
 
 
 class Command(click.Command):
@@ -89,7 +89,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def model_path(ctx: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
-    if path and not (path.exists() or is_published(path) or is_shipped(path)):
+    if path and not (path.exists() or is_hub_model(path) or is_shipped(path)):
         raise click.BadParameter(f"Path '{path}' does not exist.")
     return path
 

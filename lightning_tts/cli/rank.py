@@ -20,6 +20,7 @@ from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import RunError, first_line
 from lightning_tts.gc_pause import paused_gc
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.launch.placement import (
     ORDER_FILE,
@@ -28,7 +29,6 @@ from lightning_tts.launch.placement import (
     RankOrder,
     given_placement,
 )
-from lightning_tts.launch.program import Program
 from lightning_tts.log import ignore_output_errors, logger
 
 _POLL_SECONDS = 0.05
@@ -36,7 +36,7 @@ _POLL_SECONDS = 0.05
 
 @click.command(cls=Command, hidden=True)
 @click.pass_obj
-def rank(program: Program | None) -> None:
+def rank(entrypoint: Entrypoint | None) -> None:
     """Started by the supervisor."""
     ignore_output_errors()
     faulthandler.enable(2)  # A crash in a library then says where it was.
@@ -57,12 +57,12 @@ def rank(program: Program | None) -> None:
     logger.setLevel(order.log_level)
     heartbeat.trained_seconds = order.trained_seconds
     config, device = read_config(Path(order.run_dir, "config.yaml")), order.devices[placement.rank]
-    run_rank(config, program or Program(config.recipe.name), placement, device, heartbeat)
+    run_rank(config, entrypoint or Entrypoint(config.recipe.name), placement, device, heartbeat)
 
 
 def run_rank(
     config: Config,
-    program: Program,
+    entrypoint: Entrypoint,
     placement: Placement,
     device: str,
     heartbeat: Heartbeat | None = None,
@@ -71,7 +71,7 @@ def run_rank(
     with paused_gc():
         import torch
 
-        from lightning_tts.corpora.prepare import prepare
+        from lightning_tts.corpora.preparation.prepare import prepare
         from lightning_tts.launch.start import opened_run
         from lightning_tts.runs.folder import RunFolder
         from lightning_tts.tasks import make_task
@@ -87,9 +87,9 @@ def run_rank(
                 if not run.checkpoints.steps():
                     prepare(make_task(config))
                 if placement.rank == 0:
-                    stack.enter_context(opened_run(config, program))
+                    stack.enter_context(opened_run(config, entrypoint))
             connect(config, placement, torch.device(device))
-            fit(run, placement, torch.device(device), heartbeat or Heartbeat(), program)
+            fit(run, placement, torch.device(device), heartbeat or Heartbeat(), entrypoint)
     except Exception as error:
         status = error.exit_status if isinstance(error, RunError) else 1
         message, restart = _diagnose(error, run.path / f"rank-{placement.rank}-error.txt")

@@ -14,8 +14,8 @@ from lightning_tts.config.loading import load_config, load_run_config
 from lightning_tts.config.units import AUTO
 from lightning_tts.errors import UserError, warn
 from lightning_tts.gc_pause import paused_gc
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.placement import check_placement, given_placement
-from lightning_tts.launch.program import Program
 from lightning_tts.launch.supervisor import supervise, waiting_ranks
 from lightning_tts.log import ignore_output_errors, logger
 
@@ -46,25 +46,25 @@ def train(
     Settings come from the recipe, then each --config, then KEY=VALUE, as in data.root=PATH,
     memory.limit=2GB or trainer.max_steps=5000. docs/config.md lists them all.
     """
-    program = _program(recipe)
+    entrypoint = _entrypoint(recipe)
     ignore_output_errors()
-    config, placement = load_run_config(program.recipe, presets, overrides), given_placement()
+    config, placement = load_run_config(entrypoint.recipe, presets, overrides), given_placement()
     check_placement(placement, devices, num_nodes)
 
     with ExitStack() as stack:
         if not placement:  # They import their libraries while we import ours and read the corpus.
-            ranks = stack.enter_context(waiting_ranks(program.rank_command(), devices or 1))
+            ranks = stack.enter_context(waiting_ranks(entrypoint.rank_command(), devices or 1))
         with paused_gc():
             from lightning_tts.launch import start
             from lightning_tts.launch.devices import choose_devices, device_for
 
         names = [device_for(placement)] if placement else choose_devices(devices or 1)
         if download:
-            start.download(load_config(program.recipe, presets, overrides, sample=False))
-            config = load_run_config(program.recipe, presets, overrides)
+            start.download(load_config(entrypoint.recipe, presets, overrides, sample=False))
+            config = load_run_config(entrypoint.recipe, presets, overrides)
         if placement:
-            run_rank(config, program, placement, names[0])
-        run, scores_test_sets = stack.enter_context(start.opened_run(config, program))
+            run_rank(config, entrypoint, placement, names[0])
+        run, scores_test_sets = stack.enter_context(start.opened_run(config, entrypoint))
         supervise(run, names, config.supervisor, ranks)
         if scores_test_sets and max(run.checkpoints.steps(), default=0) >= config.trainer.max_steps:
             _score_test_sets(run.path, names[0], config.memory.limit)
@@ -78,8 +78,8 @@ def _score_test_sets(folder: Path, device: str, memory_limit: str | None) -> Non
     logger.info(format_scores(task, result | {"worst": []}))
 
 
-def _program(recipe: str) -> Program:
-    return click.get_current_context().obj or Program(recipe)
+def _entrypoint(recipe: str) -> Entrypoint:
+    return click.get_current_context().obj or Entrypoint(recipe)
 
 
 def without_recipe(command: click.Command) -> click.Command:
@@ -112,25 +112,25 @@ def plan(
     as_json: bool,
 ) -> None:
     """Tell what fits in memory and how fast it goes; trains nothing."""
-    config = load_config(_program(recipe).recipe, presets, overrides)
+    config = load_config(_entrypoint(recipe).recipe, presets, overrides)
 
     import torch
 
     from lightning_tts.launch.devices import choose_devices, require_working_card
     from lightning_tts.launch.start import sample_notice
-    from lightning_tts.training.forecast import forecast, format_forecast
+    from lightning_tts.training.plan import format_plan, make_plan
 
     device = torch.device(choose_devices(1)[0])
     require_working_card(device)
     for line in sample_notice(config):
         click.echo(line, err=True)
-    result = forecast(config, device, devices or 1, card)
+    result = make_plan(config, device, devices or 1, card)
     if as_json:
         options.print_json(result)
     if not result["fits"]:
         raise UserError(result["cause"])
     if not as_json:
-        click.echo(format_forecast(result))
+        click.echo(format_plan(result))
 
 
 @click.command(cls=Command)
@@ -163,11 +163,11 @@ def check(
     as_json: bool,
 ) -> None:
     """Read and check a corpus; trains nothing. It takes the arguments of `train`."""
-    config = load_config(_program(recipe).recipe, presets, overrides)
+    config = load_config(_entrypoint(recipe).recipe, presets, overrides)
 
-    from lightning_tts.corpora import summary
-    from lightning_tts.corpora.prepare import prepare
-    from lightning_tts.corpora.signal_checks import check_signals
+    from lightning_tts.corpora.checks import summary
+    from lightning_tts.corpora.checks.signals import check_signals
+    from lightning_tts.corpora.preparation.prepare import prepare
     from lightning_tts.launch.start import sample_notice
     from lightning_tts.tasks import make_task
     from lightning_tts.text.symbols import Symbols
@@ -179,11 +179,11 @@ def check(
         corpus.problems += check_signals(corpus.utterances)
     fits = []
     if model and corpus.utterances:
-        from lightning_tts.evaluation.fit import rank_by_fit
+        from lightning_tts.evaluation.transcript_check import rank_by_mismatch
 
         if config.text.phonemes:
             raise UserError("--model compares letters. Check with text.phonemes=false.")
-        fits = rank_by_fit(corpus.utterances, model, options.working_devices()[0])
+        fits = rank_by_mismatch(corpus.utterances, model, options.working_devices()[0])
     if as_json:
         result, misfits = summary.as_json(corpus), {fit.id: fit.misfit for fit in fits}
         if model:

@@ -103,7 +103,7 @@ def align(
     as_json: bool,
 ) -> None:
     """Print when each word of TEXT_FILE is said in AUDIO: start, end, confidence and the word."""
-    from lightning_tts.corpora.text_files import decode_unicode
+    from lightning_tts.corpora.readers.text_files import decode_unicode
     from lightning_tts.inference import Recognizer
 
     if text_file.suffix.lower() in (".srt", ".vtt"):

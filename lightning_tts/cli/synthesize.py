@@ -76,7 +76,7 @@ def synthesize(
         raise UserError("give the text in one way: as TEXT, with --file, or on standard input.")
 
     from lightning_tts.audio.writing import pipe_wav, write_audio
-    from lightning_tts.corpora.text_files import decode_unicode
+    from lightning_tts.corpora.readers.text_files import decode_unicode
     from lightning_tts.inference import Voice
 
     if text is None or text == "-":

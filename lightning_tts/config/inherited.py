@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from lightning_tts.config.models import MODEL_SCHEMAS
-from lightning_tts.config.published import (
-    exported_settings,
-    is_published,
-    published_settings,
-    published_symbols,
-)
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.config.units import parse_schedule
 from lightning_tts.errors import UserError
+from lightning_tts.model_files.hub import (
+    exported_settings,
+    is_hub_model,
+    published_settings,
+    published_symbols,
+)
 
 DESCRIPTION = "model.json"
 SHIPPED_VOICE = "english-small"
@@ -46,7 +46,7 @@ def inherited_settings(source: Path, task: str) -> dict[str, Any]:
     """By dotted key, for a saved model, a run, or another program's checkpoint file."""
     schema = MODEL_SCHEMAS[task]
     found = None
-    if is_published(source):
+    if is_hub_model(source):
         if (found := "wav2vec2") == task:
             return published_settings(source)
     elif not source.is_file():
@@ -60,14 +60,16 @@ def inherited_settings(source: Path, task: str) -> dict[str, Any]:
         raise UserError(
             f"model.init_from={source}: to start from that, {remedy} --config wav2vec2."
         )
-    raise UserError(f"model.init_from={source}: give the run or model folder of a {schema.noun}.")
+    raise UserError(
+        f"model.init_from={source}: give the run or model folder of a {schema.display_name}."
+    )
 
 
 def inherited_text_settings(source: Path) -> dict[str, Any]:
     """Defaults for the new run: it may be in another language."""
     if source.is_file():
         return {}
-    if is_published(source):
+    if is_hub_model(source):
         return {key: x for key, x in exported_settings(source).items() if key.startswith("text.")}
     with _description(source) as description:
         return {f"text.{name}": value for name, value in description["config"]["text"].items()}
@@ -87,7 +89,7 @@ def inherited_tuning_settings(source: Path) -> dict[str, Any]:
 
 
 def inherited_symbols(source: Path) -> list[str]:
-    if is_published(source):
+    if is_hub_model(source):
         return list(published_symbols(source))
     with _description(source) as description:
         return list(description["symbols"])

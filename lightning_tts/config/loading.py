@@ -17,10 +17,10 @@ from lightning_tts.config.inherited import (
 from lightning_tts.config.lists import format_paths, parse_paths
 from lightning_tts.config.merging import Layer, flatten, merge, read_yaml
 from lightning_tts.config.models import MODEL_SCHEMAS
-from lightning_tts.config.published import is_published
 from lightning_tts.config.resuming import kept_settings
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError, warn
+from lightning_tts.model_files.hub import is_hub_model
 
 PACKAGE_DIR = Path(__file__).parents[1]
 # A wheel holds configs/ inside the package; a checkout, beside it.
@@ -121,7 +121,10 @@ class _Sources:
             if "lora" in self.presets:
                 raise UserError("--config lora needs --config wav2vec2 before it.")
             return
-        if task not in MODEL_SCHEMAS or MODEL_SCHEMAS[task].noun != MODEL_SCHEMAS[self.task].noun:
+        if (
+            task not in MODEL_SCHEMAS
+            or MODEL_SCHEMAS[task].display_name != MODEL_SCHEMAS[self.task].display_name
+        ):
             raise UserError(f"the {self.name} recipe cannot train a {task} model.")
         self.task = task
 
@@ -146,7 +149,8 @@ class _Sources:
         for key in given:
             if key.startswith(config.model.refused) and _differs_from_default(config, key):
                 raise UserError(
-                    f"{key}={given[key]}: means nothing to a {config.model.noun}. Remove it."
+                    f"{key}={given[key]}: means nothing to a {config.model.display_name}. Remove "
+                    "it."
                 )
         # A run's own config.yaml lists every key, and may be passed back.
         is_whole_config = "format_version" in given
@@ -177,7 +181,7 @@ class _Sources:
         config.data.root, config.run.dir = format_paths(self.roots), str(self.run)
         if self.source:
             is_name = not self.source.exists() and (
-                is_published(self.source) or is_shipped(self.source)
+                is_hub_model(self.source) or is_shipped(self.source)
             )
             source = self.source.as_posix() if is_name else self.source.resolve()
             config.model.init_from = str(source)

@@ -13,7 +13,7 @@ fixed = partial(setting, is_inherited=True)  # the weights depend on it
 
 @dataclass
 class Tacotron2Config(ModelConfig):
-    noun: ClassVar[str] = "voice"
+    display_name: ClassVar[str] = "voice"
     refused: ClassVar[tuple[str, ...]] = ("augment.frequency_mask", "augment.time_mask")
 
     reduction_factor: int = setting(1, "Frames per decoder step.", least=1, most=7)
@@ -86,7 +86,7 @@ class Tacotron2Config(ModelConfig):
 
 @dataclass
 class RecognizerConfig(ModelConfig):
-    noun: ClassVar[str] = "recogniser"
+    display_name: ClassVar[str] = "recogniser"
 
     window_seconds: float = setting(
         15.0, "The most that `transcribe` reads at once: about the longest training audio.", least=2

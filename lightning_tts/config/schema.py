@@ -154,7 +154,7 @@ class AugmentConfig:
 class ModelConfig:
     """The `model` section. A task subclasses it with its own settings."""
 
-    noun: ClassVar[str] = "model"  # what messages call such a model
+    display_name: ClassVar[str] = "model"  # what messages call such a model
     refused: ClassVar[tuple[str, ...]] = ()  # prefixes of keys that mean nothing to it
 
     init_from: str | None = setting(

@@ -1,1 +1,1 @@
-"""Corpus readers, and the filtering, caching and summary of what they read."""
+"""Corpora: what every reader gives, and the prepared corpus that a run stores."""

@@ -17,7 +17,7 @@ from lightning_tts.audio.files import AudioFile, find_audio_files, read_header, 
 from lightning_tts.config.schema import AugmentConfig
 from lightning_tts.errors import UserError
 
-_MOST_RESPONSE_SECONDS = 2.0
+_MAX_RESPONSE_SECONDS = 2.0
 
 
 class RoomAndNoise:
@@ -45,7 +45,7 @@ class RoomAndNoise:
         return torch.from_numpy(samples[0]).float()
 
     def _reverberate(self, samples: np.ndarray, file: AudioFile) -> np.ndarray:
-        response = self._read(file, 0, _MOST_RESPONSE_SECONDS)
+        response = self._read(file, 0, _MAX_RESPONSE_SECONDS)
         if not response.any():
             return samples
         # lhotse takes the highest sample for the direct sound, and reads only from a recording.

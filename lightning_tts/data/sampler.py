@@ -166,7 +166,7 @@ def make_sampler(utterances: Sequence[Utterance], config: Config) -> DurationSam
     )
 
 
-def fit_schedule_to_epochs(config: Config, utterances: Sequence[Utterance]) -> None:
+def resolve_max_epochs(config: Config, utterances: Sequence[Utterance]) -> None:
     """Settle, in place, the numbers of steps that follow from `trainer.max_epochs`."""
     trainer, optim = config.trainer, config.optim
     if trainer.max_epochs:

@@ -14,17 +14,17 @@ import torch
 from lightning_tts.audio.files import AudioError
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
+from lightning_tts.corpora.checks.summary import scoring_conditions
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.corpora.summary import scoring_conditions
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.sampler import scoring_shards
 from lightning_tts.errors import UserError, warn
 from lightning_tts.evaluation.held_out import choose, read_for_scoring
-from lightning_tts.export.saved_model import load_model, load_task, save_model
 from lightning_tts.inference.loading import load_for_inference
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.runs.folder import RunFolder
+from lightning_tts.saved_models.folder import load_model, load_task, save_model
 from lightning_tts.tasks.base import Metrics, Record, Task
 
 _WHOLE_SECONDS = 30  # a longer utterance is not read at once, unless training did so
@@ -42,7 +42,9 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> tu
     run, task = RunFolder(job.model), load_task(job.model)
     if unknown := sorted(job.options.keys() - set(task.evaluation_options)):
         names = " and ".join(unknown).replace("_", " ")
-        raise UserError(f"{job.model}: holds a {task.settings.noun}, which has no use for {names}.")
+        raise UserError(
+            f"{job.model}: holds a {task.settings.display_name}, which has no use for {names}."
+        )
     if not run.config_file.is_file() and data is None:
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     config = read_config(run.config_file) if run.config_file.is_file() else task.config
@@ -97,9 +99,9 @@ def _score_on_device(
     (task, network, _), batcher = load_for_inference(
         weights, device, checkpoint=job.checkpoint, memory_limit=job.memory_limit
     )
-    most_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
-    short = [u for u in utterances if u.duration <= most_seconds]
-    long = [u for u in utterances if u.duration > most_seconds][rank::num_ranks]
+    max_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
+    short = [u for u in utterances if u.duration <= max_seconds]
+    long = [u for u in utterances if u.duration > max_seconds][rank::num_ranks]
     score = task.make_scorer(network, batcher, job.model, **job.options)
     score_long = task.make_long_scorer(network, batcher, job.model, **job.options) if long else None
     dataset, records = ShardDataset(config, task.make_example), []
@@ -116,7 +118,7 @@ def _score_on_device(
         for utterance in long:
             try:
                 if not score_long:
-                    raise AudioError(utterance.audio.path, f"is over {most_seconds:g} s; split it")
+                    raise AudioError(utterance.audio.path, f"is over {max_seconds:g} s; split it")
                 records.append(score_long(utterance))
             except AudioError as error:
                 unscored[utterance.id] = str(error)

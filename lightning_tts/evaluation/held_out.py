@@ -5,12 +5,12 @@ from pathlib import Path
 
 from lightning_tts.config.lists import format_paths, parse_paths
 from lightning_tts.config.schema import Config
+from lightning_tts.corpora.checks.summary import problem_list
 from lightning_tts.corpora.corpus import DEV, TRAIN, UNUSED, Corpus, Utterance
-from lightning_tts.corpora.filtering import filter_corpus
+from lightning_tts.corpora.preparation.filtering import filter_corpus
+from lightning_tts.corpora.preparation.sources import read_roots
+from lightning_tts.corpora.preparation.speakers import keep_speakers
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.corpora.sources import read_roots
-from lightning_tts.corpora.speakers import keep_speakers
-from lightning_tts.corpora.summary import problem_list
 from lightning_tts.errors import UserError, warn
 from lightning_tts.tasks import Task, make_task
 

@@ -3,8 +3,8 @@
 import unicodedata
 
 from lightning_tts.log import printable
+from lightning_tts.scoring.edit_distance import kind_of_error
 from lightning_tts.tasks.base import Metrics, Task
-from lightning_tts.text.edit_distance import kind_of_error
 
 
 def format_scores(task: Task, result: Metrics) -> str:

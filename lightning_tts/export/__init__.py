@@ -1,1 +1,1 @@
-"""Saved models: writing them, loading them, and starting a run from one."""
+"""Writes models in the formats of other programs."""

@@ -13,16 +13,16 @@ from lightning_tts.audio.windows import is_background
 from lightning_tts.errors import UserError, needs_extra
 from lightning_tts.files import write_bytes
 from lightning_tts.models.ctc.network import CTCNetwork
-from lightning_tts.tasks import Recognition
+from lightning_tts.tasks import CTCTask
 
 _OPSET = 17
-_MOST_BYTES = 2**31  # of a protobuf file
+_MAX_BYTES = 2**31  # of a protobuf file
 
 
 class _Graph(nn.Module):
     """What `score_windows` does for one window."""
 
-    def __init__(self, task: Recognition, network: CTCNetwork) -> None:
+    def __init__(self, task: CTCTask, network: CTCNetwork) -> None:
         super().__init__()
         self.task = task
         self.network = network
@@ -37,10 +37,10 @@ class _Graph(nn.Module):
         return torch.where(is_blank, blank, log_probs)[None]
 
 
-def write_recognizer_onnx(task: Recognition, network: CTCNetwork, path: Path) -> None:
+def write_recognizer_onnx(task: CTCTask, network: CTCNetwork, path: Path) -> None:
     with needs_extra("onnx", "an ONNX file"):
         import onnx
-    if sum(weight.nbytes for weight in network.parameters()) >= _MOST_BYTES:
+    if sum(weight.nbytes for weight in network.parameters()) >= _MAX_BYTES:
         raise UserError(f"{path}: one ONNX file holds at most 2 GB. Export to a folder instead.")
     rate_hz, buffer = task.config.features.sample_rate_hz, io.BytesIO()
     example = torch.randn(1, rate_hz, generator=torch.Generator().manual_seed(0))

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from lightning_tts.config.units import format_seconds
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.export.saved_model import SavedModel, save_model
 from lightning_tts.files import require_new_folder, write_text
 from lightning_tts.log import command_line, counted, printable
-from lightning_tts.models.hifigan.published import save_hifigan
+from lightning_tts.models.hifigan.checkpoints import save_hifigan
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.tasks.synthesis.vocoders import BUNDLED, HiFiGAN, Vocoder
+from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.vocoders.loading import BUNDLED, HiFiGAN, Vocoder
 
 # The front matter is what the Hugging Face Hub reads.
 _CARD = """\

@@ -12,16 +12,16 @@ from lightning_tts.errors import UserError
 
 Audio = str | Path | np.ndarray | Tensor
 _CHUNK_SAMPLES = 2**16
-_LEAST_RATE_HZ = 1000
+_MIN_RATE_HZ = 1000
 _FULL_SCALES = {"float16": 1, "float32": 1, "float64": 1, "int16": 2.0**15, "int32": 2.0**31}
 
 
 def windows_of(
-    audio: Audio, rate_hz: int | None, channel: int | None, most_seconds: float
+    audio: Audio, rate_hz: int | None, channel: int | None, max_seconds: float
 ) -> Iterator[Window]:
     if isinstance(audio, (str, os.PathLike)):
-        return read_windows(audio, most_seconds, channel=channel)
-    if not rate_hz or rate_hz < _LEAST_RATE_HZ:
+        return read_windows(audio, max_seconds, channel=channel)
+    if not rate_hz or rate_hz < _MIN_RATE_HZ:
         raise UserError("an array of samples needs its rate, as in sample_rate_hz=16000.")
     samples = np.asarray(audio.detach().cpu() if isinstance(audio, Tensor) else audio)
     if samples.ndim not in (1, 2) or samples.dtype.name not in _FULL_SCALES:
@@ -40,4 +40,4 @@ def windows_of(
     scale = _FULL_SCALES[samples.dtype.name]
     starts = range(0, len(samples), _CHUNK_SAMPLES)
     chunks = (samples[i : i + _CHUNK_SAMPLES].astype(np.float32) / scale for i in starts)
-    return cut_windows(chunks, int(rate_hz), most_seconds)
+    return cut_windows(chunks, int(rate_hz), max_seconds)

@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from lightning_tts.errors import UserError
-from lightning_tts.export.saved_model import SavedModel, load_model
 from lightning_tts.memory.budget import claim_memory
 from lightning_tts.memory.failures import on_device_or_cpu
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
+from lightning_tts.saved_models.folder import SavedModel, load_model
 from lightning_tts.tasks import Task
 
 _BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
@@ -27,7 +27,8 @@ def load_for_inference(
     model = load_model(Path(path), checkpoint)
     if not isinstance(model.task, task):
         raise UserError(
-            f"{path}: holds a {model.task.settings.noun}, and this needs a {task.settings.noun}."
+            f"{path}: holds a {model.task.settings.display_name}, and this needs a "
+            f"{task.settings.display_name}."
         )
     device = torch.device(device or ("cuda:0" if torch.cuda.is_available() else "cpu"))
     if device.type == "cuda" and device.index is None:

@@ -12,17 +12,17 @@ from torch import Tensor
 from lightning_tts.alignment.aligner import TRUST_THE_TEXT, align_script
 from lightning_tts.alignment.script import read_script
 from lightning_tts.audio.windows import Window
+from lightning_tts.decoding.long_audio import on_one_grid, score_windows
+from lightning_tts.decoding.search import CTCDecoder, Search, make_decoder
+from lightning_tts.decoding.words import Word, find_words
 from lightning_tts.export.recognizer_onnx import write_recognizer_onnx
-from lightning_tts.export.saved_model import SavedModel, save_model
 from lightning_tts.files import require_new_folder
 from lightning_tts.inference.audio_input import Audio, windows_of
 from lightning_tts.inference.loading import load_for_inference
-from lightning_tts.inference.words import Word, find_words
 from lightning_tts.memory.micro_batches import MicroBatcher
 from lightning_tts.models.layers import device_of
-from lightning_tts.tasks import Recognition
-from lightning_tts.tasks.recognition.long_audio import on_one_grid, score_windows
-from lightning_tts.tasks.recognition.search import CTCDecoder, Search, make_decoder
+from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.tasks import CTCTask
 
 
 class Transcript(NamedTuple):
@@ -44,7 +44,7 @@ class Recognizer:
 
     def __init__(self, model: SavedModel, batcher: MicroBatcher, decode: CTCDecoder) -> None:
         self._model = model
-        self._task = cast(Recognition, model.task)
+        self._task = cast(CTCTask, model.task)
         self._network = model.network
         self._batcher = batcher
         self._decode = decode
@@ -71,7 +71,7 @@ class Recognizer:
             search: Beam search. By default decoding is greedy.
             checkpoint: Of a run: "last", "best" or "average".
         """
-        model, batcher = load_for_inference(path, device, Recognition, checkpoint, memory_limit)
+        model, batcher = load_for_inference(path, device, CTCTask, checkpoint, memory_limit)
         return cls(model, batcher, make_decoder(model.task, Path(path), search))
 
     def transcribe(

@@ -1,7 +1,7 @@
 """Timed words as SubRip (.srt) subtitles."""
 
+from lightning_tts.decoding.words import Word
 from lightning_tts.inference.recognizer import Transcript
-from lightning_tts.inference.words import Word
 
 _MAX_CUE_CHARACTERS, _MAX_GAP_SECONDS = 42, 0.8
 

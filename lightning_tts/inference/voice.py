@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_tts.corpora.text_files import decode_unicode
+from lightning_tts.corpora.readers.text_files import decode_unicode
 from lightning_tts.errors import UserError, needs_extra, warn
-from lightning_tts.export.saved_model import SavedModel, save_model
 from lightning_tts.export.transfer import load_any_model
 from lightning_tts.export.voice_folder import export_folder
 from lightning_tts.inference.loading import load_for_inference
@@ -18,15 +17,16 @@ from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.models.tacotron2.int8 import use_int8
 from lightning_tts.models.tacotron2.network import Speech
 from lightning_tts.runs.checkpoints import is_our_checkpoint
-from lightning_tts.tasks import Synthesis
-from lightning_tts.tasks.synthesis.generation import StreamedSentence, generate_speech
-from lightning_tts.tasks.synthesis.named_vocoders import URLS, settings_for_named_vocoders
-from lightning_tts.tasks.synthesis.omissions import describe_omission
-from lightning_tts.tasks.synthesis.speakers import choose_speaker
-from lightning_tts.tasks.synthesis.speed import FASTEST, PAUSE_SECONDS, SLOWEST, change_speed
-from lightning_tts.tasks.synthesis.vocoders import HiFiGAN, Vocoder, bundled_vocoder, load_vocoder
+from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.synthesis.generation import StreamedSentence, generate_speech
+from lightning_tts.synthesis.omissions import describe_omission
+from lightning_tts.synthesis.speed import FASTEST, PAUSE_SECONDS, SLOWEST, change_speed
+from lightning_tts.tasks import Tacotron2Task
 from lightning_tts.text.lexicon import parse_lexicon, respell
 from lightning_tts.text.sentences import split_sentences
+from lightning_tts.text.speakers import choose_speaker
+from lightning_tts.vocoders.downloads import URLS, settings_for_named_vocoders
+from lightning_tts.vocoders.loading import HiFiGAN, Vocoder, bundled_vocoder, load_vocoder
 
 _SENTENCES_AT_ONCE = 16
 _SENTENCES_PLOTTED = 6
@@ -76,10 +76,12 @@ class Voice:
             with tempfile.TemporaryDirectory() as copy:
                 save_model(Path(copy), load_any_model(path))
                 model, batcher = load_for_inference(
-                    copy, device, Synthesis, checkpoint, memory_limit
+                    copy, device, Tacotron2Task, checkpoint, memory_limit
                 )
         else:
-            model, batcher = load_for_inference(path, device, Synthesis, checkpoint, memory_limit)
+            model, batcher = load_for_inference(
+                path, device, Tacotron2Task, checkpoint, memory_limit
+            )
         if int8:
             use_int8(model.network.decoder)
         features, choice = model.task.config.features, vocoder or bundled_vocoder(path)
@@ -226,7 +228,7 @@ class Voice:
             characters_spoken += sum(map(len, group))
 
     def _plot(self, texts: list[str], spoken: list[Speech], path: Path) -> None:
-        from lightning_tts.tasks.synthesis.plots import plot_speech  # matplotlib is slow to import
+        from lightning_tts.synthesis.plots import plot_speech  # matplotlib is slow to import
 
         plot_speech(texts, spoken, self._task.config.features.frames_per_second, "Synthesis", path)
 

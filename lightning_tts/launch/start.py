@@ -10,15 +10,15 @@ from lightning_tts.config.loading import read_config, uses_sample
 from lightning_tts.config.resuming import FIXED, corpus_settings
 from lightning_tts.config.rules import settings_of
 from lightning_tts.config.schema import Config
-from lightning_tts.corpora import summary
-from lightning_tts.corpora.download import download_corpus
-from lightning_tts.corpora.prepare import prepare
+from lightning_tts.corpora.checks import summary
+from lightning_tts.corpora.preparation.download import download_corpus
+from lightning_tts.corpora.preparation.prepare import prepare
+from lightning_tts.corpora.preparation.resuming import resume_corpus
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.corpora.resuming import resume_corpus
 from lightning_tts.data.noise import RoomAndNoise
-from lightning_tts.data.sampler import fit_schedule_to_epochs
+from lightning_tts.data.sampler import resolve_max_epochs
 from lightning_tts.errors import UserError, warn
-from lightning_tts.launch.program import Program
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.log import command_line, logger
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.tasks import make_task
@@ -55,7 +55,7 @@ def sample_notice(config: Config) -> list[str]:
 
 
 @contextmanager
-def opened_run(config: Config, program: Program) -> Iterator[OpenedRun]:
+def opened_run(config: Config, entrypoint: Entrypoint) -> Iterator[OpenedRun]:
     """Check the corpus, take the run folder, and at a successful end say what to try next."""
     for line in sample_notice(config):
         logger.info(line)
@@ -66,7 +66,7 @@ def opened_run(config: Config, program: Program) -> Iterator[OpenedRun]:
     with run.locked():
         if corpus and not run.checkpoints.steps():
             run.require_unused()
-            fit_schedule_to_epochs(config, corpus.train)
+            resolve_max_epochs(config, corpus.train)
             run.store(config, corpus)
         else:
             corpus = _resume(run, config)
@@ -83,7 +83,7 @@ def opened_run(config: Config, program: Program) -> Iterator[OpenedRun]:
         yield opened
     logger.info(f"Curves and samples are in {run.report_file}. Try next:")
     for arguments in task.example_commands(str(run.path), example):
-        logger.info(f"  {command_line([*program.command, *arguments])}")
+        logger.info(f"  {command_line([*entrypoint.command, *arguments])}")
 
 
 def _announced(corpus: PreparedCorpus, config: Config) -> PreparedCorpus:
@@ -100,7 +100,7 @@ def _announced(corpus: PreparedCorpus, config: Config) -> PreparedCorpus:
 def _resume(run: RunFolder, config: Config) -> PreparedCorpus:
     """Refuses to go on with a run that would become another."""
     earlier, stored = read_config(run.config_file), PreparedCorpus.load(run.corpus_file)
-    fit_schedule_to_epochs(config, stored.train)
+    resolve_max_epochs(config, stored.train)
     before = {key: value for key, value, _ in settings_of(earlier)}
     changed = {
         key: f"{key} was {before[key]} and is now {value}"

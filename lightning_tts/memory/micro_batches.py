@@ -14,7 +14,7 @@ _FIRST_BACKOFF, _MAX_BACKOFF = 50, 3200  # updates without an error before a lim
 _ROW_FRAMES = 16  # what a row costs whatever its length
 # A recomputed decoder keeps every row's state between runs that shorten as rows are added, so its
 # memory would grow with their square. More rows than this are no faster, either.
-_MOST_RECOMPUTED_ROWS = 32
+_MAX_RECOMPUTED_ROWS = 32
 _WAITS_SECONDS = (0.0, 1.0, 3.0)  # for another program to let go, when nothing is left to cut
 
 
@@ -70,7 +70,7 @@ class Limits:
                 int(min(limit / self.cost(rest[:1]) + 1e-9, len(rest)))
                 for limit in (self.plain, self.recomputed)
             )
-            recomputed = min(recomputed, _MOST_RECOMPUTED_ROWS)
+            recomputed = min(recomputed, _MAX_RECOMPUTED_ROWS)
             recompute = plain == 0 or plain < min(recomputed, self.efficient_rows)
             count = math.ceil(len(rest) / max(recomputed if recompute else plain, 1))
             rows = math.ceil(len(rest) / count)

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 Points = Sequence[tuple[float, float]]
 
-_MOST_POINTS = 300
-_MOST_MARKED_POINTS = 30
+_MAX_POINTS = 300
+_MAX_MARKED_POINTS = 30
 
 
 def line_chart(
@@ -23,8 +23,8 @@ def line_chart(
     figure = Figure(figsize=(5, 2.7))  # not pyplot, which needs a display
     axes = figure.add_axes((0.13, 0.1, 0.83, 0.79))
     for name, points in lines.items():
-        runs = np.array_split(points, min(len(points), _MOST_POINTS))
-        marker = "." if len(points) <= _MOST_MARKED_POINTS else ""
+        runs = np.array_split(points, min(len(points), _MAX_POINTS))
+        marker = "." if len(points) <= _MAX_MARKED_POINTS else ""
         means = np.array([run.mean(axis=0) for run in runs])
         axes.plot(*means.T, marker=marker, linewidth=1, label=f"{name} {means[-1, 1]:.4g}")
     axes.vlines(marks, 0, 1, "red", alpha=0.4, transform=axes.get_xaxis_transform())

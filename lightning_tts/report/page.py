@@ -12,18 +12,18 @@ from typing import Any
 
 from lightning_tts.config.schema import Config
 from lightning_tts.config.units import MB, format_seconds
-from lightning_tts.corpora import summary
+from lightning_tts.corpora.checks import summary
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.files import write_text
 from lightning_tts.log import command_line
 from lightning_tts.report.charts import Points, line_chart, to_png
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.runs.logs import Line
-from lightning_tts.text.edit_distance import align
-from lightning_tts.text.normalize import has_spaced_words
+from lightning_tts.scoring.edit_distance import align
+from lightning_tts.text.normalization.normalize import has_spaced_words
 
-_MOST_EVENTS = 50
-_MOST_EARLIER_STEPS = 5  # whose audio the page holds
+_MAX_EVENTS = 50
+_MAX_EARLIER_STEPS = 5  # whose audio the page holds
 _WHOLE_LOG_BYTES = 2**20
 _NUM_PLACES = 300
 _LINES_A_PLACE = 8
@@ -112,7 +112,7 @@ class ReportPage:
             return ""
         if "audio" in samples[0]:
             # Evenly spaced from the first validation on, so that the page stays small.
-            stride = -(-(len(files) - 1) // _MOST_EARLIER_STEPS) or 1
+            stride = -(-(len(files) - 1) // _MAX_EARLIER_STEPS) or 1
             shown = [files[-1], *reversed(files[:-1:stride])]
             takes = {_step_of(file): json.loads(file.read_bytes()) for file in shown}
             return _row([self._figure(sample, takes) for sample in samples])
@@ -207,7 +207,7 @@ def _event_table(events: list[Line]) -> str:
         return "<p>No faults.</p>"
     counts = ", ".join(f"{n:,} {kind}" for kind, n in Counter(e["event"] for e in events).items())
     keys = "step", "rank", "event", "cause"
-    rows = [[_cell(event[key]) for key in keys] for event in events[-_MOST_EVENTS:]]
+    rows = [[_cell(event[key]) for key in keys] for event in events[-_MAX_EVENTS:]]
     return (
         f"<p>Marked in red: {escape(counts)}. The newest follow; all are in events.jsonl.</p>"
         + _table([key.title() for key in keys], rows)

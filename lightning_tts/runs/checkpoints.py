@@ -15,7 +15,7 @@ import torch
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError, require_format
 from lightning_tts.files import atomic_write
-from lightning_tts.models.weight_files import OWN_KEY
+from lightning_tts.model_files.weights import OWN_KEY
 from lightning_tts.runs.logs import MetricsLog
 
 CHECKPOINT_FORMAT_VERSION = 1

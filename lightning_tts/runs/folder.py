@@ -8,9 +8,9 @@ from filelock import FileLock, Timeout
 
 from lightning_tts.config.loading import config_to_yaml, read_config
 from lightning_tts.config.schema import Config
-from lightning_tts.corpora.fingerprints import take_fingerprints
+from lightning_tts.corpora.checks.summary import problem_line
+from lightning_tts.corpora.preparation.fingerprints import take_fingerprints
 from lightning_tts.corpora.prepared import CORPUS_FILE, PreparedCorpus
-from lightning_tts.corpora.summary import problem_line
 from lightning_tts.errors import UserError
 from lightning_tts.files import PARTIAL_SUFFIX, write_bytes, write_text
 from lightning_tts.runs.checkpoints import Checkpoints

@@ -10,16 +10,16 @@ from lightning_tts.alignment.aligner import Alignment
 from lightning_tts.alignment.script import Break, ScriptWord
 from lightning_tts.segmentation.pauses import BLOCK_SECONDS, Pause, find_pause
 
-LEAST_SECONDS, MOST_SECONDS = 1.0, 12.0
+MIN_SECONDS, MAX_SECONDS = 1.0, 12.0
 _MARGIN_SECONDS = 0.15  # of the pause that a clip keeps at each end
-_MOST_PAUSE_SECONDS = 2.0  # inside a clip
+_MAX_PAUSE_SECONDS = 2.0  # inside a clip
 _CUT_COSTS = {Break.NONE: 4.0, Break.LINE: 1.0, Break.CLAUSE: 1.5, Break.SENTENCE: -1.0}
 _LOUDNESS_COST = 12.0  # times its square: a sentence end with no pause is a poor place
-_MOST_LOUDNESS = 0.6  # at a cut beside speech that is left out
+_MAX_LOUDNESS = 0.6  # at a cut beside speech that is left out
 _LOST_WORD_COST = 20.0
-_LEAST_CONFIDENCE = 0.1  # A word below it was misread, or is not the one in the script.
-_LEAST_TOKENS = 4  # A shorter word gets there by one or two wrong letters.
-_LEAST_MEAN_CONFIDENCE = 0.7  # Where the recogniser hears less, it may miss a whole word too.
+_MIN_CONFIDENCE = 0.1  # A word below it was misread, or is not the one in the script.
+_MIN_TOKENS = 4  # A shorter word gets there by one or two wrong letters.
+_MIN_MEAN_CONFIDENCE = 0.7  # Where the recogniser hears less, it may miss a whole word too.
 # A few words between two mismatches may agree with other speech by chance.
 _SHORT_MATCH_TOKENS, _SHORT_MATCH_CONFIDENCE = 25, 0.9
 
@@ -49,11 +49,11 @@ def choose_clips(script: Sequence[ScriptWord], found: Alignment, levels: np.ndar
         margin = 0.0
         for index in reversed(range(end)):
             first = words[index]
-            margin += first.confidence - _LEAST_MEAN_CONFIDENCE
-            if last.end - first.start > MOST_SECONDS:
+            margin += first.confidence - _MIN_MEAN_CONFIDENCE
+            if last.end - first.start > MAX_SECONDS:
                 break
             cost = costs[index] + first.start_cost + last.end_cost
-            if last.end - first.start >= LEAST_SECONDS and margin >= 0 and cost < costs[end]:
+            if last.end - first.start >= MIN_SECONDS and margin >= 0 and cost < costs[end]:
                 costs[end], firsts[end] = cost, index
             if not first.joins_previous:
                 break
@@ -86,11 +86,11 @@ def _usable_words(
         opening = pause or find_pause(levels, before[-1] if len(before) else earlier, start)
         closing = find_pause(levels, end, after[0] if len(after) else later)
         pause = None if len(after) else closing
-        is_long = len(script[number].tokens) >= _LEAST_TOKENS
-        if number in doubted or (is_long and found.confidences[number] < _LEAST_CONFIDENCE):
+        is_long = len(script[number].tokens) >= _MIN_TOKENS
+        if number in doubted or (is_long and found.confidences[number] < _MIN_CONFIDENCE):
             continue
         joins = bool(words) and words[-1].number == number - 1 and not len(before)
-        joins &= not opening.holds_sound and opening.end - opening.start <= _MOST_PAUSE_SECONDS
+        joins &= not opening.holds_sound and opening.end - opening.start <= _MAX_PAUSE_SECONDS
         break_before = script[number - 1].break_after if number else Break.SENTENCE
         word = _Word(
             number,
@@ -102,9 +102,9 @@ def _usable_words(
             found.confidences[number],
         )
         # At the recording's own ends there may be no pause to find.
-        if place == 0 and not len(before) and opening.loudness > _MOST_LOUDNESS / 2:
+        if place == 0 and not len(before) and opening.loudness > _MAX_LOUDNESS / 2:
             word = word._replace(start=0.0)
-        if later == total_seconds and not len(after) and closing.loudness > _MOST_LOUDNESS / 2:
+        if later == total_seconds and not len(after) and closing.loudness > _MAX_LOUDNESS / 2:
             word = word._replace(end=total_seconds)
         words.append(word)
     return words
@@ -125,6 +125,6 @@ def _chance_matches(script: Sequence[ScriptWord], found: Alignment) -> set[int]:
 
 def _cut_cost(pause: Pause, kind: Break, is_beside_extra_speech: bool) -> float:
     """Half of it, since the clips on both sides pay."""
-    if is_beside_extra_speech and pause.loudness > _MOST_LOUDNESS:
+    if is_beside_extra_speech and pause.loudness > _MAX_LOUDNESS:
         return math.inf
     return (_CUT_COSTS[kind] + _LOUDNESS_COST * pause.loudness**2) / 2

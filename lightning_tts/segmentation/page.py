@@ -15,9 +15,9 @@ from lightning_tts.files import write_text
 from lightning_tts.segmentation.recording import Segments, Stretch
 
 MANIFEST = "clips.jsonl"
-_MOST_PLAYERS = 150  # of each kind; about 6 MB
-_MOST_PLAYED_SECONDS = 15
-_LEAST_PLAYED_SECONDS = 0.3
+_MAX_PLAYERS = 150  # of each kind; about 6 MB
+_MAX_PLAYED_SECONDS = 15
+_MIN_PLAYED_SECONDS = 0.3
 _RATE_HZ = 16_000
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Clips to review</title>
@@ -54,17 +54,17 @@ def write_page(path: Path, results: Sequence[Segments]) -> None:
             f"<mark>{escape(word)}</mark>" if word in clip.doubtful_words else escape(word)
             for word in clip.text.split()
         )
-        parts.append(_row(audio, clip, f"Line {line}: {text}", place < _MOST_PLAYERS))
+        parts.append(_row(audio, clip, f"Line {line}: {text}", place < _MAX_PLAYERS))
     parts.append(f"</table><h2>Left out: {len(left_out):,} stretches</h2><table>")
     for place, (audio, stretch) in enumerate(left_out):
         text = escape(describe_left_out(stretch).partition(" ")[2])
-        parts.append(_row(audio, stretch, text, place < _MOST_PLAYERS))
+        parts.append(_row(audio, stretch, text, place < _MAX_PLAYERS))
     write_text(path, "\n".join([*parts, "</table></html>\n"]))
 
 
 def _row(audio: AudioFile, stretch: Stretch, text_html: str, has_player: bool) -> str:
-    seconds, player = min(stretch.end - stretch.start, _MOST_PLAYED_SECONDS), ""
-    if has_player and seconds >= _LEAST_PLAYED_SECONDS:
+    seconds, player = min(stretch.end - stretch.start, _MAX_PLAYED_SECONDS), ""
+    if has_player and seconds >= _MIN_PLAYED_SECONDS:
         wave = torch.from_numpy(read_samples(audio.path, stretch.start, seconds)).mean(dim=1)
         mp3 = io.BytesIO()
         soundfile.write(

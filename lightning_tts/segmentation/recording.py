@@ -12,12 +12,12 @@ from lightning_tts.alignment.aligner import DOUBT_THE_TEXT, Alignment, align_scr
 from lightning_tts.alignment.script import ScriptWord
 from lightning_tts.audio.files import AudioFile
 from lightning_tts.audio.windows import Window, log_energy, read_windows
+from lightning_tts.decoding.long_audio import on_one_grid, score_windows
 from lightning_tts.memory.micro_batches import MicroBatcher
 from lightning_tts.models.ctc.network import CTCNetwork
 from lightning_tts.segmentation.cutting import Clip, choose_clips
 from lightning_tts.segmentation.pauses import BLOCK_SECONDS
-from lightning_tts.tasks import Recognition
-from lightning_tts.tasks.recognition.long_audio import on_one_grid, score_windows
+from lightning_tts.tasks import CTCTask
 
 _DOUBTFUL_CONFIDENCE = 0.5
 _BAR = "{desc}: {percentage:3.0f}% {n:.1f}/{total:.1f} min of audio, {remaining} left"
@@ -40,7 +40,7 @@ class Segments(NamedTuple):
 def segment_recording(
     audio: AudioFile,
     script: list[ScriptWord],
-    task: Recognition,
+    task: CTCTask,
     network: CTCNetwork,
     batcher: MicroBatcher,
 ) -> Segments:

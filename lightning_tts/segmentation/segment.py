@@ -9,18 +9,18 @@ from lightning_tts.audio.files import AudioError, AudioFile, read_header, stream
 from lightning_tts.config.inherited import SHIPPED_VOICE
 from lightning_tts.config.schema import DataConfig
 from lightning_tts.corpora.corpus import TRAIN, Corpus
-from lightning_tts.corpora.subtitles import read_cues
-from lightning_tts.corpora.text_files import decode_unicode
+from lightning_tts.corpora.readers.subtitles import read_cues
+from lightning_tts.corpora.readers.text_files import decode_unicode
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import write_text
 from lightning_tts.inference.loading import load_for_inference
 from lightning_tts.log import command_line, logger
 from lightning_tts.segmentation.page import MANIFEST, describe_left_out, write_page
 from lightning_tts.segmentation.recording import segment_recording
-from lightning_tts.tasks import Recognition
+from lightning_tts.tasks import CTCTask
 
 _SCRIPT_SUFFIXES = (".srt", ".vtt", ".txt")  # in order of preference
-_MOST_PRINTED = 20
+_MAX_PRINTED = 20
 
 
 def segment(
@@ -31,9 +31,9 @@ def segment(
     texts = list(map(_read_lines, script_files))
     recordings = [_readable(path, folder / "audio" / f"{n}.wav") for n, path in enumerate(paths, 1)]
     (task, network, _), batcher = load_for_inference(
-        model, device, Recognition, memory_limit=memory_limit
+        model, device, CTCTask, memory_limit=memory_limit
     )
-    assert isinstance(task, Recognition)
+    assert isinstance(task, CTCTask)
     scripts = [
         script_of_lines(lines, task, file) for file, lines in zip(script_files, texts, strict=True)
     ]
@@ -45,7 +45,7 @@ def segment(
             f"{len(result.clips):,} clips hold {minutes:.1f} of {audio.seconds / 60:.1f} minutes. "
             f"Stretches left out: {len(result.left_out):,}."
         )
-        for stretch in result.left_out[:_MOST_PRINTED]:
+        for stretch in result.left_out[:_MAX_PRINTED]:
             logger.info(f"  {describe_left_out(stretch)[:150]}")
     rows = [
         {

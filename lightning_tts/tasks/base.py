@@ -25,7 +25,7 @@ from lightning_tts.errors import UserError
 from lightning_tts.memory.micro_batches import MicroBatcher, Shape
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.layers import device_of
-from lightning_tts.text.normalize import prepare_text
+from lightning_tts.text.normalization.normalize import prepare_text
 from lightning_tts.text.symbols import BLANK, END, Symbols
 
 Record = dict[str, Any]  # one utterance's `id`, `text` and scores

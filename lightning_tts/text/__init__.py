@@ -1,1 +1,1 @@
-"""Text as a model sees it: normalisation and symbols."""
+"""Text as a model sees it: sentences, phonemes and symbols."""

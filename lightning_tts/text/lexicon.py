@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 
 from lightning_tts.errors import UserError
-from lightning_tts.text.normalize import is_spaced
+from lightning_tts.text.normalization.normalize import is_spaced
 
 _SEPARATOR = re.compile(r"\s*(?:[\t=|]|:\s)\s*")
 

@@ -9,7 +9,7 @@ import sentencex
 
 from lightning_tts.config.schema import TextConfig
 from lightning_tts.errors import UserError, warn
-from lightning_tts.text.normalize import is_spaced, prepare_text, spell_out
+from lightning_tts.text.normalization.normalize import is_spaced, prepare_text, spell_out
 from lightning_tts.text.symbols import Symbols, plain_letter
 
 MAX_CHARACTERS = 200  # attention loses its way in texts longer than it was trained on

@@ -12,12 +12,12 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_tts.config.schema import Config
-from lightning_tts.corpora.prepare import prepare
+from lightning_tts.corpora.preparation.prepare import prepare
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.dataset import Shard, ShardDataset, no_collation
 from lightning_tts.data.sampler import (
     ShardSpec,
-    fit_schedule_to_epochs,
+    resolve_max_epochs,
     scoring_shards,
     training_shards,
 )
@@ -27,7 +27,7 @@ from lightning_tts.text.symbols import Symbols
 
 T = TypeVar("T")
 
-_MOST_DEFAULT_WORKERS = 4
+_MAX_DEFAULT_WORKERS = 4
 _OUTAGE_POLL_SECONDS = 0.5
 
 # Lightning 2.6 wraps every loader with a torch class that is deprecated. No user can act on that.
@@ -63,7 +63,7 @@ class SpeechDataModule(pl.LightningDataModule):
         self.corpus = corpus or prepare(make_task(config))
         if self.corpus.refusal:
             raise UserError(self.corpus.refusal)
-        fit_schedule_to_epochs(config, self.corpus.train)
+        resolve_max_epochs(config, self.corpus.train)
         self.symbols = Symbols(self.corpus.symbols)
         self.worker_init: Callable[[int], None] | None = None
         self.is_stopping: Callable[[], bool] = lambda: False  # cuts validation short
@@ -112,7 +112,7 @@ class SpeechDataModule(pl.LightningDataModule):
         if num_workers is None:  # On a CPU, workers would only take cores from the model.
             spare = (os.cpu_count() or 1) // trainer.num_devices - 1
             on_gpu = trainer.strategy.root_device.type == "cuda"
-            num_workers = min(max(spare, 1), _MOST_DEFAULT_WORKERS) if on_gpu else 0
+            num_workers = min(max(spare, 1), _MAX_DEFAULT_WORKERS) if on_gpu else 0
         # The module's symbols, which in a loaded checkpoint may not be this corpus's.
         dataset = ShardDataset(
             self.config, make_task(self.config, self._module().symbols).make_example

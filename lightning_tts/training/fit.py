@@ -14,23 +14,23 @@ from lightning_tts.config.units import AUTO
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.diagnostics.drill import FAULTS_VARIABLE
 from lightning_tts.errors import warn
-from lightning_tts.export.saved_model import load_model, save_model, saved_step
 from lightning_tts.gc_pause import paused_gc
 from lightning_tts.launch.devices import agree_on_precision, require_working_card
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.group import gather, join_group
 from lightning_tts.launch.heartbeat import Heartbeat, follow_parent
 from lightning_tts.launch.placement import STORE_VARIABLE, Placement
-from lightning_tts.launch.program import Program
 from lightning_tts.log import logger
 from lightning_tts.report.page import ReportPage
 from lightning_tts.runs.checkpoints import is_validation_step
 from lightning_tts.runs.folder import RunFolder
+from lightning_tts.saved_models.folder import load_model, save_model, saved_step
+from lightning_tts.training.callbacks.faults import FaultInjector
+from lightning_tts.training.callbacks.progress import ProgressBar, ProgressHooks, TimeLimitWarning
+from lightning_tts.training.callbacks.reporting import GuardedTensorBoard, Reporter
+from lightning_tts.training.callbacks.saving import Saver
 from lightning_tts.training.datamodule import SpeechDataModule
-from lightning_tts.training.faults import FaultInjector
 from lightning_tts.training.module import make_module
-from lightning_tts.training.progress import ProgressBar, ProgressHooks, TimeLimitWarning
-from lightning_tts.training.reporting import GuardedTensorBoard, Reporter
-from lightning_tts.training.saving import Saver
 from lightning_tts.training.setup import configure_process
 from lightning_tts.training.strategies import hardware_settings
 
@@ -56,7 +56,7 @@ def fit(
     placement: Placement,
     device: torch.device,
     heartbeat: Heartbeat,
-    program: Program,
+    entrypoint: Entrypoint,
 ) -> None:
     """Call after `connect`, once the first rank has begun the run folder."""
     is_first = placement.rank == 0
@@ -85,9 +85,9 @@ def fit(
     saver = Saver(run, module, heartbeat, data.corpus.train)
     data.on_waiting = heartbeat.beat
     data.on_outage = saver.stop_for_outage
-    callbacks = [ProgressHooks(module, heartbeat), *program.callbacks]
+    callbacks = [ProgressHooks(module, heartbeat), *entrypoint.callbacks]
     if is_first:
-        page = ReportPage(run, config, data.corpus, program.train_command)
+        page = ReportPage(run, config, data.corpus, entrypoint.train_command)
         callbacks += [
             ProgressBar(module),
             TimeLimitWarning(module, saver),
@@ -103,12 +103,12 @@ def fit(
     precision = agree_on_precision(config.trainer.precision, device)
 
     def has(kind: type) -> bool:
-        return any(isinstance(callback, kind) for callback in program.callbacks)
+        return any(isinstance(callback, kind) for callback in entrypoint.callbacks)
 
     trainer = pl.Trainer(
         **hardware_settings(placement, device, precision, saver.io),
         callbacks=callbacks,
-        logger=[tensorboard, *program.loggers],
+        logger=[tensorboard, *entrypoint.loggers],
         max_steps=config.trainer.max_steps,
         val_check_interval=config.trainer.validate_every_n_steps,
         check_val_every_n_epoch=None,

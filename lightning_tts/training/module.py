@@ -24,25 +24,25 @@ from lightning_tts.data.dataset import Shard
 from lightning_tts.data.examples import Example
 from lightning_tts.data.sampler import EpochStart
 from lightning_tts.errors import RunError, UserError, warn
-from lightning_tts.export.saved_model import (
+from lightning_tts.export.transfer import start_from
+from lightning_tts.files import digest
+from lightning_tts.launch.group import gather
+from lightning_tts.memory.micro_batches import Limits, MicroBatcher
+from lightning_tts.model_files.weights import OWN_KEY
+from lightning_tts.models.layers import has_finite_weights, seeded
+from lightning_tts.optim.optimizers import learning_rate, make_optimizer
+from lightning_tts.runs.checkpoints import CHECKPOINT_FORMAT_VERSION, read_checkpoint
+from lightning_tts.runs.logs import EventLog
+from lightning_tts.saved_models.folder import (
     SavedModel,
     require_finite,
     save_model,
     task_of_checkpoint,
 )
-from lightning_tts.export.transfer import start_from
-from lightning_tts.files import digest
-from lightning_tts.launch.group import gather
-from lightning_tts.memory.micro_batches import Limits, MicroBatcher
-from lightning_tts.models.layers import has_finite_weights, seeded
-from lightning_tts.models.weight_files import OWN_KEY
-from lightning_tts.runs.checkpoints import CHECKPOINT_FORMAT_VERSION, read_checkpoint
-from lightning_tts.runs.logs import EventLog
-from lightning_tts.tasks import Recognition, Synthesis, Task, make_task
+from lightning_tts.tasks import CTCTask, Tacotron2Task, Task, make_task
 from lightning_tts.tasks.base import Metrics, Record
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.finder import BatchSizeFinder
-from lightning_tts.training.optimizers import learning_rate, make_optimizer
+from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
 
 _AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
@@ -64,7 +64,9 @@ class SpeechModule(pl.LightningModule):
         self.symbols = symbols
         self.task = make_task(config, symbols)
         if not isinstance(self.task, self.task_type):
-            raise UserError(f"{type(self).__name__} cannot train a {self.task.settings.noun}.")
+            raise UserError(
+                f"{type(self).__name__} cannot train a {self.task.settings.display_name}."
+            )
         self.origin = ""  # a sentence on `model.init_from`
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(config.seed)
@@ -89,7 +91,7 @@ class SpeechModule(pl.LightningModule):
     # Setting up
 
     def configure_callbacks(self) -> list[pl.Callback]:
-        return [BatchSizeFinder()]
+        return [MicroBatchFinder()]
 
     def setup(self, stage: str) -> None:
         self.use_precision(str(self.trainer.precision))
@@ -329,13 +331,13 @@ class SpeechModule(pl.LightningModule):
 class Tacotron2Module(SpeechModule):
     """Trains a voice."""
 
-    task_type = Synthesis
+    task_type = Tacotron2Task
 
 
 class CTCModule(SpeechModule):
     """Trains a recogniser."""
 
-    task_type = Recognition
+    task_type = CTCTask
 
 
 def make_module(config: Config, symbols: Symbols, *, resuming: bool = False) -> SpeechModule:

@@ -11,10 +11,10 @@ from support import invoke, tiny_config, tone, write_audio
 
 from lightning_tts.alignment.aligner import Alignment
 from lightning_tts.alignment.script import ALWAYS, Break, ScriptWord
-from lightning_tts.export.saved_model import SavedModel, save_model
+from lightning_tts.decoding import long_audio
+from lightning_tts.saved_models.folder import SavedModel, save_model
 from lightning_tts.segmentation.cutting import choose_clips
 from lightning_tts.tasks import make_task
-from lightning_tts.tasks.recognition import long_audio
 from lightning_tts.text.symbols import Symbols
 
 LETTERS = "abcdefghijkl"

@@ -10,11 +10,11 @@ from lightning_tts.alignment.aligner import DOUBT_THE_TEXT, TRUST_THE_TEXT, alig
 from lightning_tts.alignment.script import Break, Line, read_script, script_of_lines
 from lightning_tts.alignment.viterbi import Text, best_path
 from lightning_tts.config.schema import Config, TextConfig
-from lightning_tts.tasks import Recognition
+from lightning_tts.tasks import CTCTask
 from lightning_tts.text.symbols import Symbols
 
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
-TASK = Recognition(Config(), Symbols(["<blank>", " ", *LETTERS]))
+TASK = CTCTask(Config(), Symbols(["<blank>", " ", *LETTERS]))
 
 
 def sentence(draw):
@@ -46,7 +46,7 @@ def test_with_no_gap_allowed_the_path_is_as_likely_as_torchaudios(seed, monkeypa
     text = Text(
         tokens, np.array([0, 3, 7]), *[np.float32([1e6] * 3)] * 2, np.array([[0, 99]] * 2), 3
     )
-    levelled = viterbi.MOST_COST * torch.tensor(scores / viterbi.MOST_COST).expm1()
+    levelled = viterbi.MAX_COST * torch.tensor(scores / viterbi.MAX_COST).expm1()
     scores = np.column_stack([scores, scores[:, 0]])
     _, expected = forced_align(levelled[None], torch.tensor(tokens)[None])
     assert -best_path(scores, text).costs.sum() == pytest.approx(expected.sum().item(), rel=1e-5)
@@ -78,7 +78,7 @@ def test_skips_repeats_and_asides_are_found_across_many_parts(seed, monkeypatch)
 
 @pytest.mark.parametrize("gaps", [DOUBT_THE_TEXT, TRUST_THE_TEXT])
 def test_a_text_of_another_recording_gets_low_confidence_in_bounded_parts(monkeypatch, gaps):
-    monkeypatch.setattr(anchors, "_MOST_CELLS", 600_000)
+    monkeypatch.setattr(anchors, "_MAX_CELLS", 600_000)
     draw = random.Random(0)
     log_probs, _ = recognize([sentence(draw) for _ in range(40)], draw, 0)
     script = read_script(" ".join(sentence(draw) for _ in range(40)), TASK)
@@ -109,7 +109,7 @@ def test_words_stay_as_written_with_their_marks():
     ]
     assert TASK.symbols.decode(script[4].tokens) == "five dollars"
     assert [n for n, word in enumerate(script[:7]) if word.break_after == Break.SENTENCE] == [6]
-    japanese = Recognition(Config(text=TextConfig("ja")), Symbols(["<blank>", *"音声です"]))
+    japanese = CTCTask(Config(text=TextConfig("ja")), Symbols(["<blank>", *"音声です"]))
     assert [x.text for x in read_script("「音声」です。", japanese)] == [
         "「音",
         "声」",

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from lhotse.recipes.csj import CSJSDBParser, _read_one_sdb
 from support import invoke, prepared, problems, texts, write_audio
 
-from lightning_tts.corpora.csj_tags import TagError, parse_units
-from lightning_tts.corpora.csj_units import Unit, merge_units, resolve_tags
+from lightning_tts.corpora.readers.csj_tags import TagError, parse_units
+from lightning_tts.corpora.readers.csj_units import Unit, merge_units, resolve_tags
 
 
 def write_talk(root, talk, units, *, encoding="cp932", dvd=False, channels=1, audio=None):

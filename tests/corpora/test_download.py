@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from support import invoke
 
-from lightning_tts.corpora.download import download_corpus
+from lightning_tts.corpora.preparation.download import download_corpus
 from lightning_tts.errors import RunError
 
 CONTENT = random.Random(0).randbytes(300_000)

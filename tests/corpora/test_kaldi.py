@@ -12,7 +12,7 @@ from support import invoke, prepared, problems, texts, tone, write_audio
 
 from lightning_tts.config.schema import DataConfig
 from lightning_tts.corpora.corpus import CorpusError
-from lightning_tts.corpora.layouts import read_corpus
+from lightning_tts.corpora.readers.layouts import read_corpus
 from lightning_tts.data.cuts import load_wave
 
 

@@ -12,7 +12,7 @@ from support import tone, write_audio
 
 from lightning_tts.config.schema import DataConfig, SplitsConfig
 from lightning_tts.corpora.corpus import CorpusError
-from lightning_tts.corpora.layouts import read_corpus
+from lightning_tts.corpora.readers.layouts import read_corpus
 from lightning_tts.data.cuts import load_wave
 
 
@@ -247,6 +247,6 @@ def test_subtitles_with_no_cue_are_named(tmp_path):
 
 
 def test_a_manifest_that_is_read_at_once_has_the_limit_on_a_files_size(tmp_path, monkeypatch):
-    monkeypatch.setattr("lightning_tts.corpora.text_files.MAX_FILE_BYTES", 100)
+    monkeypatch.setattr("lightning_tts.corpora.readers.text_files.MAX_FILE_BYTES", 100)
     with pytest.raises(CorpusError, match="the limit is 100"):
         read(make(tmp_path, {"cuts.json": "[]" + " " * 100}))

@@ -15,7 +15,7 @@ from support import invoke, prepared, problems, texts, tone, tone_corpus, write_
 from lightning_tts.config import load_config
 from lightning_tts.config.schema import DataConfig
 from lightning_tts.corpora.corpus import CorpusError
-from lightning_tts.corpora.layouts import read_corpus
+from lightning_tts.corpora.readers.layouts import read_corpus
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.sampler import ShardSpec
 from lightning_tts.tasks import make_task
@@ -225,7 +225,7 @@ def test_a_line_over_the_limit_is_refused(voice):
 
 @pytest.mark.parametrize(("limit", "cause"), [(10**9, "csv:2: the line"), (10**6, "csv: has 50,")])
 def test_a_huge_line_or_file_is_refused_without_being_read(voice, monkeypatch, limit, cause):
-    monkeypatch.setattr("lightning_tts.corpora.text_files.MAX_FILE_BYTES", limit)
+    monkeypatch.setattr("lightning_tts.corpora.readers.text_files.MAX_FILE_BYTES", limit)
     root = voice("a|One\nb|")
     os.truncate(root / "metadata.csv", 50 * 10**6)
     tracemalloc.start()

@@ -9,8 +9,8 @@ from support import TINY, invoke, prepared, problems, tiny_config, tone, tone_co
 from lightning_tts.config import load_config
 from lightning_tts.config.lists import parse_paths
 from lightning_tts.config.loading import config_to_yaml, read_config
-from lightning_tts.corpora.prepare import prepare
-from lightning_tts.corpora.resuming import resume_corpus
+from lightning_tts.corpora.preparation.prepare import prepare
+from lightning_tts.corpora.preparation.resuming import resume_corpus
 from lightning_tts.data.cuts import load_wave
 from lightning_tts.data.sampler import make_sampler
 from lightning_tts.errors import UserError

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import prepared, problems, texts, tiny_config, tone, tone_corpus, write_audio
 
-from lightning_tts.corpora import prepare as prepare_module
+from lightning_tts.corpora.preparation import prepare as prepare_module
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.sampler import training_shards

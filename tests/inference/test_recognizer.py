@@ -10,9 +10,9 @@ from tiny_wav2vec2 import write_model
 
 from lightning_tts import Recognizer, UserError
 from lightning_tts.config.schema import Config
-from lightning_tts.export.saved_model import SavedModel, save_model
-from lightning_tts.inference.words import find_words
-from lightning_tts.tasks import Recognition, make_task
+from lightning_tts.decoding.words import find_words
+from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.tasks import CTCTask, make_task
 from lightning_tts.text.symbols import Symbols
 
 RELEASED = ROOT / "tests/fixtures/format-1/an4"
@@ -73,7 +73,7 @@ def test_silence_around_speech_only_shifts_a_released_models_scores(added):
 def test_a_words_confidence_is_the_chance_of_its_spelling_over_all_paths():
     chances = [[0.1, 0, 0.9, 0], [0.5, 0, 0.5, 0], [0.3, 0.7, 0, 0], [0, 0, 0.4, 0.6]]
     log_probs = (torch.tensor(chances) + 1e-9).log()
-    first, second = find_words(Recognition(Config(), LETTERS), log_probs, [2, 0, 1, 3], 10)
+    first, second = find_words(CTCTask(Config(), LETTERS), log_probs, [2, 0, 1, 3], 10)
     assert (first.confidence, second.confidence) == (1 - 0.1 * 0.5, 0.6)
     text, start, end = pickle.loads(pickle.dumps(second))  # as programs of the first release do
     assert text == "b" and 10 < start < end

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_tts.tasks.recognition.error_rates import count_errors, worst_utterances, write_trn
-from lightning_tts.tasks.synthesis.free_running import skips_and_repeats, warped_distance
+from lightning_tts.evaluation.error_rates import count_errors, worst_utterances, write_trn
+from lightning_tts.evaluation.free_running import skips_and_repeats, warped_distance
 
 
 def noisy_records(count, seed=0):

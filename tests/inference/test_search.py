@@ -11,12 +11,12 @@ from support import has_kenlm, invoke, with_baseline_asr
 
 from lightning_tts import UserError, load_config
 from lightning_tts.config.schema import Config
+from lightning_tts.decoding.ngrams import estimate_arpa
+from lightning_tts.decoding.search import _load_kenlm, make_decoder
+from lightning_tts.decoding.vocabulary import find_vocabulary
 from lightning_tts.inference import Search
 from lightning_tts.models.ctc.network import collapse, greedy_path
-from lightning_tts.tasks import Recognition, make_task
-from lightning_tts.tasks.recognition.search import _load_kenlm, make_decoder
-from lightning_tts.tasks.recognition.vocabulary import find_vocabulary
-from lightning_tts.text.ngrams import estimate_arpa
+from lightning_tts.tasks import CTCTask, make_task
 from lightning_tts.text.symbols import Symbols
 
 pytest.importorskip("flashlight.lib.text")
@@ -26,7 +26,7 @@ SUBWORDS = Symbols(["<blank>", " ", " a", " ab", " c", "a", "b", "c"])
 
 
 def finder(symbols, **options):
-    return make_decoder(Recognition(Config(), symbols), None, Search(**options))
+    return make_decoder(CTCTask(Config(), symbols), None, Search(**options))
 
 
 def emissions(symbols, *steps):

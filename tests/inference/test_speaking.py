@@ -16,11 +16,11 @@ from lightning_tts.audio.features import LogMel
 from lightning_tts.audio.writing import write_audio
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.models.tacotron2.network import Speech
+from lightning_tts.synthesis.omissions import describe_omission
+from lightning_tts.synthesis.speed import change_speed
 from lightning_tts.tasks import make_task
-from lightning_tts.tasks.synthesis.omissions import describe_omission
-from lightning_tts.tasks.synthesis.speed import change_speed
-from lightning_tts.tasks.synthesis.vocoders import GriffinLim
 from lightning_tts.text.lexicon import parse_lexicon, respell
+from lightning_tts.vocoders.loading import GriffinLim
 
 RATE_HZ = 22_050
 

@@ -22,13 +22,13 @@ from support import (
 )
 
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.decoding import search
+from lightning_tts.decoding.words import find_words
+from lightning_tts.evaluation.whisper_judge import WhisperRecognizer, has_digit_or_sign
 from lightning_tts.inference import Recognizer, Voice
-from lightning_tts.inference.words import find_words
 from lightning_tts.memory.micro_batches import Shape
 from lightning_tts.models.ctc.network import CTCModel
 from lightning_tts.models.tacotron2.network import Postnet, Tacotron2
-from lightning_tts.tasks.recognition import search
-from lightning_tts.tasks.synthesis.whisper import WhisperRecognizer, has_digit_or_sign
 from lightning_tts.text.symbols import Symbols
 
 

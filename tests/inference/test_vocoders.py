@@ -16,8 +16,8 @@ from lightning_tts.audio.features import LogMel
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.errors import RunError
 from lightning_tts.models.hifigan.generator import Generator, GeneratorSizes
-from lightning_tts.tasks.synthesis import named_vocoders
-from lightning_tts.tasks.synthesis.vocoders import load_vocoder
+from lightning_tts.vocoders import downloads as named_vocoders
+from lightning_tts.vocoders.loading import load_vocoder
 
 CPU = torch.device("cpu")
 

@@ -9,10 +9,10 @@ from support import SHORT_RUN, Run, assert_same_learning, invoke, tone, write_au
 from tiny_wav2vec2 import KINDS, OUR_COLUMNS, write_model
 
 from lightning_tts import CTCModule, Recognizer, SpeechDataModule, UserError, load_config
-from lightning_tts.config import published
 from lightning_tts.data.examples import Example
+from lightning_tts.model_files import hub as published
 from lightning_tts.models.wav2vec2 import front_end
-from lightning_tts.training.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 
 
 def noise(samples, seed=0):

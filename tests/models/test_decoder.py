@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from lightning_tts.config.models import Tacotron2Config
-from lightning_tts.models import layers, products
+from lightning_tts.models import cpu_matmul, layers
 from lightning_tts.models.tacotron2 import decoder as decoder_module
 from lightning_tts.models.tacotron2.decoder import Decoder
 
@@ -108,8 +108,8 @@ def test_outputs_and_gradients_equal_the_plain_loop(monkeypatch, r, dropout, rec
 
 @pytest.mark.parametrize("is_transposed", [False, True])
 def test_a_width_that_takes_the_products_for_few_rows(monkeypatch, is_transposed):
-    monkeypatch.setattr(products, "PREFERS_TRANSPOSED", is_transposed)
-    monkeypatch.setattr(products, "_LEAST_TRANSPOSED_ROWS", 1)
+    monkeypatch.setattr(cpu_matmul, "PREFERS_TRANSPOSED", is_transposed)
+    monkeypatch.setattr(cpu_matmul, "_MIN_TRANSPOSED_ROWS", 1)
     assert compare(monkeypatch, dropout=True, dtype=torch.float32, width=512) < 1e-4
 
 
@@ -117,7 +117,7 @@ def test_a_width_that_takes_the_products_for_few_rows(monkeypatch, is_transposed
 @pytest.mark.parametrize("rows", [1, 3, 17])
 @torch.no_grad()
 def test_steps_of_synthesis_equal_the_plain_loop(monkeypatch, rows, is_transposed):
-    monkeypatch.setattr(products, "PREFERS_TRANSPOSED", is_transposed)
+    monkeypatch.setattr(cpu_matmul, "PREFERS_TRANSPOSED", is_transposed)
     torch.manual_seed(0)
     config = Tacotron2Config(use_dropout=False, encoder_dim=16, decoder_dim=512)
     decoder = Decoder(config, MELS, 2)

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lightning_tts.config.models import CTCConfig, Tacotron2Config
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.ctc import network as ctc
-from lightning_tts.models.ctc.network import CTCModel, fits_ctc
+from lightning_tts.models.ctc.network import CTCModel, is_alignable
 from lightning_tts.models.tacotron2 import network as tacotron2
 from lightning_tts.models.tacotron2.losses import alignment_parts, alignment_score, tacotron2_losses
 from lightning_tts.models.tacotron2.network import Tacotron2
@@ -223,4 +223,4 @@ def test_a_text_fits_exactly_when_ctc_can_align_it(tokens, num_frames, encoder):
         states, _, steps = tiny_ctc(encoder=encoder)(batch)
     assert states.shape[1] == steps.item()
     loss = F.ctc_loss(states.log_softmax(2).transpose(0, 1), batch.tokens, steps, lengths[1])
-    assert fits_ctc(tokens, -(-num_frames // 4)) == loss.isfinite().item()
+    assert is_alignable(tokens, -(-num_frames // 4)) == loss.isfinite().item()

@@ -20,7 +20,7 @@ from lightning_tts.report.charts import line_chart
 from lightning_tts.report.page import ReportPage
 from lightning_tts.runs import logs
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.tasks.synthesis.plots import draw_speech
+from lightning_tts.synthesis.plots import draw_speech
 
 
 class Page(HTMLParser):

@@ -18,9 +18,9 @@ from support import invoke, tiny_config, tone_corpus, train, with_baseline_asr, 
 
 from lightning_tts import UserError, Voice
 from lightning_tts.config import load_config
-from lightning_tts.export.saved_model import load_model
 from lightning_tts.export.transfer import load_any_model
 from lightning_tts.models.batch import Batch
+from lightning_tts.saved_models.folder import load_model
 from lightning_tts.text.symbols import Symbols
 from lightning_tts.training import CTCModule, SpeechDataModule, Tacotron2Module
 

@@ -11,7 +11,7 @@ import yaml
 from support import ROOT, TINY, invoke, prepared, texts, tone, tone_corpus, write_audio
 
 from lightning_tts.config import loading
-from lightning_tts.corpora import hold_out
+from lightning_tts.corpora.preparation import hold_out
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.runs.folder import RunFolder
 

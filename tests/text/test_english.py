@@ -1,6 +1,6 @@
 import pytest
 
-from lightning_tts.text.normalize import normalize
+from lightning_tts.text.normalization.normalize import normalize
 
 
 def cases(table):

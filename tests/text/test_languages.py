@@ -1,7 +1,7 @@
 import pytest
 from unicode_rbnf import RbnfEngine
 
-from lightning_tts.text.normalize import normalize
+from lightning_tts.text.normalization.normalize import normalize
 
 
 def cases(table):

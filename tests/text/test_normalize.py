@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 
 from lightning_tts.config.schema import TextConfig
-from lightning_tts.text.normalize import is_spaced, normalize, prepare_text
+from lightning_tts.text.normalization.normalize import is_spaced, normalize, prepare_text
 from lightning_tts.text.phonemes import to_phonemes
 
 needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")

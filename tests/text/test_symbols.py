@@ -3,7 +3,7 @@ import random
 import pytest
 
 from lightning_tts import UserError
-from lightning_tts.text.alphabets import contradiction
+from lightning_tts.text.normalization.alphabets import contradiction
 from lightning_tts.text.subwords import learn_subwords
 from lightning_tts.text.symbols import Symbols
 

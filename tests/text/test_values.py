@@ -8,7 +8,7 @@ from babel.numbers import format_decimal
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_tts.text.normalize import normalize, spell_out
+from lightning_tts.text.normalization.normalize import normalize, spell_out
 
 
 def counting(words, start=0, step=1):

@@ -12,10 +12,11 @@ from lightning_tts.config import load_config
 from lightning_tts.config.units import MB, parse_memory
 from lightning_tts.errors import UserError
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
-from lightning_tts.training import SpeechDataModule, limit_search
-from lightning_tts.training.limit_search import LimitSearch
+from lightning_tts.training import SpeechDataModule
+from lightning_tts.training.batch_sizing import limit_search
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.tuner import tune_batch_size
 from lightning_tts.training.module import make_module
-from lightning_tts.training.tuner import tune_batch_size
 
 CPU = torch.device("cpu")
 

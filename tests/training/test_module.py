@@ -25,11 +25,11 @@ from lightning_tts.errors import RunError
 from lightning_tts.inference import Recognizer, Voice
 from lightning_tts.memory.meter import peak_bytes
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
+from lightning_tts.optim.optimizers import Muon, learning_rate, make_optimizer
 from lightning_tts.runs.logs import EventLog
 from lightning_tts.text.symbols import Symbols
 from lightning_tts.training import CTCModule, SpeechDataModule, Tacotron2Module
 from lightning_tts.training.module import make_module
-from lightning_tts.training.optimizers import Muon, learning_rate, make_optimizer
 
 
 def parts(recipe, root, *overrides):

@@ -23,8 +23,8 @@ from support import (
 )
 
 from lightning_tts import Recognizer, UserError
-from lightning_tts.export.saved_model import saved_step
 from lightning_tts.runs.folder import RunFolder
+from lightning_tts.saved_models.folder import saved_step
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 ENDLESS = (

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import tiny_config, tiny_overrides, tone, write_audio
 
 from lightning_tts.config.loading import load_run_config, read_config
-from lightning_tts.corpora import resuming
+from lightning_tts.corpora.preparation import resuming
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.errors import UserError
-from lightning_tts.launch.program import Program
+from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.start import opened_run
 from lightning_tts.runs import checkpoints
 from lightning_tts.runs.checkpoints import read_checkpoint, write_checkpoint
@@ -22,7 +22,7 @@ from lightning_tts.runs.logs import MetricsLog
 
 def begin(run, root, *overrides, presets=("small", "exact")):
     overrides = tiny_overrides("an4", root, f"run.dir={run.path}", *overrides)
-    with opened_run(load_run_config("an4", presets, overrides), Program("an4")):
+    with opened_run(load_run_config("an4", presets, overrides), Entrypoint("an4")):
         return read_config(run.config_file)
 
 
@@ -128,7 +128,8 @@ def test_max_epochs_sets_the_steps_and_the_schedule_which_a_longer_run_keeps(ton
 
     def steps(epochs):
         with opened_run(
-            load_run_config("an4", [], [*settings, f"trainer.max_epochs={epochs}"]), Program("an4")
+            load_run_config("an4", [], [*settings, f"trainer.max_epochs={epochs}"]),
+            Entrypoint("an4"),
         ):
             config = read_config(run.config_file)
         return config.trainer.max_steps, config.optim.decay_steps, config.optim.warmup_steps

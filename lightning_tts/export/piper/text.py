@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from lightning_tts.config.schema import TextConfig
 from lightning_tts.export.piper.builder import INT, Builder, Value
-from lightning_tts.text.normalize import normalize
+from lightning_tts.text.normalization.normalize import normalize
 from lightning_tts.text.sentences import MAX_CHARACTERS
 from lightning_tts.text.symbols import END, Symbols
 

@@ -10,11 +10,11 @@ import torch
 from lightning_tts.export.piper import networks
 from lightning_tts.export.piper.builder import FLOAT, INT, Builder, Value
 from lightning_tts.export.piper.text import TextReader
-from lightning_tts.export.saved_model import SavedModel
 from lightning_tts.files import write_bytes, write_text
 from lightning_tts.models.hifigan.generator import Generator
-from lightning_tts.tasks.synthesis.generation import CAP_SECONDS, cap_seconds
-from lightning_tts.tasks.synthesis.speed import FASTEST, PAUSE_SECONDS, SLOWEST
+from lightning_tts.saved_models.folder import SavedModel
+from lightning_tts.synthesis.generation import CAP_SECONDS, cap_seconds
+from lightning_tts.synthesis.speed import FASTEST, PAUSE_SECONDS, SLOWEST
 from lightning_tts.text.phonemes import espeak_voice
 
 

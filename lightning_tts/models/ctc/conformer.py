@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from lightning_tts.config.models import CTCConfig
+from lightning_tts.models.cpu_matmul import Linear, weight_gradient
 from lightning_tts.models.layers import MaskedConv, at_least_float32, dropout
-from lightning_tts.models.products import Linear, weight_gradient
 
 # Floats in the first layer's output. The C library takes a larger block anew from the system each
 # time, and its page faults cost more than the convolution.

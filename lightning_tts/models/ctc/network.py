@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lightning_tts.config.models import CTCConfig
 from lightning_tts.models.batch import Batch
+from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc import conformer, deepspeech2
 from lightning_tts.models.layers import at_least_float32, ctc_losses, in_slices, length_mask
-from lightning_tts.models.products import Linear
 
 FRAMES_PER_STEP = 4
 _SLICE_STEPS = 1024  # recomputed at once
@@ -88,7 +88,7 @@ def collapse(path: list[int]) -> list[int]:
     return [token for token, _ in groupby(path) if token]
 
 
-def fits_ctc(tokens: Sequence[int], num_steps: int) -> bool:
+def is_alignable(tokens: Sequence[int], num_steps: int) -> bool:
     # CTC merges equal neighbours, so a doubled symbol needs a blank step between its copies.
     return num_steps >= len(tokens) + sum(a == b for a, b in pairwise(tokens))
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_tts.config.models import Tacotron2Config
-from lightning_tts.models import layers, products
+from lightning_tts.models import cpu_matmul, layers
 from lightning_tts.models.tacotron2.attention_steps import AttentionSteps, Source
 from lightning_tts.models.tacotron2.lstm_steps import LSTMSteps
 
@@ -48,8 +48,8 @@ class LSTMWeights(nn.Module):
 
 
 def _product(x: Tensor, weight: Tensor) -> Tensor:
-    if products.has_few_rows(len(x), weight):
-        return products.few_rows_product(x, weight).flatten(1).contiguous()
+    if cpu_matmul.has_few_rows(len(x), weight):
+        return cpu_matmul.few_rows_product(x, weight).flatten(1).contiguous()
     return F.linear(x, weight)
 
 
@@ -149,7 +149,7 @@ class Decoder(nn.Module):
         first, second = self.attention_lstm, self.decoder_lstm
         like_hidden = state.cell.expand(len(x), -1, -1)
         probability = self.dropout if self.training else 0.0
-        x = products.linear(self._prenet(x), first.input, first.bias)
+        x = cpu_matmul.linear(self._prenet(x), first.input, first.bias)
         with torch.autocast(x.device.type, enabled=False):
             attended, histories, attention_cell = AttentionSteps.apply(
                 x,
@@ -161,7 +161,7 @@ class Decoder(nn.Module):
                 *source,
             )
         # The decoder LSTM does not feed the attention, so it can run after it.
-        x = products.linear(attended, second.input, second.bias)
+        x = cpu_matmul.linear(attended, second.input, second.bias)
         with torch.autocast(x.device.type, enabled=False):
             keep = layers.dropout_mask(like_hidden, probability)
             hidden, cell = LSTMSteps.apply(x, second.state, state.hidden, state.cell, keep)

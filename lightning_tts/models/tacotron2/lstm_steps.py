@@ -14,9 +14,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from lightning_tts.models import products
+from lightning_tts.models import cpu_matmul
 
-_LEAST_PACKED_STEPS = 8  # packing a weight takes as long as a few products
+_MIN_PACKED_STEPS = 8  # packing a weight takes as long as a few products
 
 
 class StepProduct:
@@ -24,18 +24,18 @@ class StepProduct:
 
     def __init__(self, weight: Tensor, steps: int, rows: int, dtype: torch.dtype) -> None:
         self.weight = weight.to(dtype)
-        self.has_few_rows = products.has_few_rows(rows, self.weight)
-        self.is_packed = steps >= _LEAST_PACKED_STEPS and products.suits_onednn(rows, self.weight)
+        self.has_few_rows = cpu_matmul.has_few_rows(rows, self.weight)
+        self.is_packed = steps >= _MIN_PACKED_STEPS and cpu_matmul.suits_onednn(rows, self.weight)
         if self.is_packed:
-            self.weight = products.packed(self.weight, rows)
+            self.weight = cpu_matmul.packed(self.weight, rows)
         elif self.has_few_rows:
             self.weight = self.weight.contiguous()
 
     def add_to(self, total: Tensor, x: Tensor) -> None:
         if self.is_packed:
-            total.add_(products.onednn_product(x, self.weight))
+            total.add_(cpu_matmul.onednn_product(x, self.weight))
         elif self.has_few_rows:
-            product = products.few_rows_product(x, self.weight)
+            product = cpu_matmul.few_rows_product(x, self.weight)
             total.view_as(product).add_(product)
         elif x.dtype == self.weight.dtype:
             total.addmm_(x, self.weight.T)
@@ -114,7 +114,7 @@ class Backward:
         """For the arguments of `Forward`, in order."""
         del self.product  # it may hold a copy of the weight, and the gradient is as large
         d_gates, states = self.d_gates.to(self.dtype), self.states[:-1].to(self.dtype)
-        d_weight = products.weight_gradient(d_gates.flatten(0, 1), states.flatten(0, 1))
+        d_weight = cpu_matmul.weight_gradient(d_gates.flatten(0, 1), states.flatten(0, 1))
         return d_gates, d_weight, self.d_states[0].clone(), self.d_cell, None
 
 

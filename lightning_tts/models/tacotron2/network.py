@@ -194,15 +194,15 @@ class Tacotron2(nn.Module):
         memory = self.add_speakers(self.encoder(tokens, num_tokens), speakers)
         source, state = self.decoder.start(memory, length_mask(num_tokens, memory.shape[1]))
         max_steps = (max_frames + r - 1) // r
-        most_steps = int(max_steps.max())
-        spoken = memory.new_zeros(batch, most_steps, r, self.n_mels)
-        attention = memory.new_zeros(batch, most_steps, tokens.shape[1])
-        is_last = torch.arange(1, most_steps + 1, device=memory.device) == max_steps[:, None]
+        longest_steps = int(max_steps.max())
+        spoken = memory.new_zeros(batch, longest_steps, r, self.n_mels)
+        attention = memory.new_zeros(batch, longest_steps, tokens.shape[1])
+        is_last = torch.arange(1, longest_steps + 1, device=memory.device) == max_steps[:, None]
         stops = torch.zeros_like(is_last)
         rows = torch.arange(batch, device=memory.device)  # finished texts leave the batch
         frames = memory.new_zeros(batch, 1, self.n_mels)
         reached, is_over = torch.zeros_like(rows), torch.zeros_like(rows, dtype=torch.bool)
-        for step in range(most_steps):
+        for step in range(longest_steps):
             visible = source
             if attention_window:
                 reached = reached.maximum(state.history[:, 0].argmax(dim=1))

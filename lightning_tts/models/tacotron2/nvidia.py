@@ -9,9 +9,9 @@ from torch import Tensor
 
 from lightning_tts.config.models import Tacotron2Config
 from lightning_tts.errors import UserError, first_line
+from lightning_tts.model_files.weights import read_weight_file
 from lightning_tts.models.tacotron2.network import Tacotron2
 from lightning_tts.models.tacotron2.symbol_lists import symbol_list
-from lightning_tts.models.weight_files import read_weight_file
 
 _WRAPPER = re.compile(r"\.(linear_layer|conv)(?=\.)")  # NVIDIA has these, and torchaudio has not
 _LAYERS = {

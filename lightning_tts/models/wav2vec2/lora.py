@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_tts.models.products import linear
+from lightning_tts.models.cpu_matmul import linear
 
 _SCALE = 2.0  # the paper's alpha / rank
 

@@ -14,9 +14,9 @@ from torch.utils.checkpoint import checkpoint
 from lightning_tts.config.models import Wav2Vec2Config
 from lightning_tts.errors import UserError, needs_extra
 from lightning_tts.models.batch import Batch
+from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc.network import CTCNetwork, Encoding
 from lightning_tts.models.layers import length_mask, recomputed
-from lightning_tts.models.products import Linear
 from lightning_tts.models.wav2vec2.front_end import run_in_slices, window_and_hop
 from lightning_tts.models.wav2vec2.lora import add_adapters
 

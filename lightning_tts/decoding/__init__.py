@@ -1,0 +1,1 @@
+"""From a CTC model's output to words: long recordings, beam search and language models."""

@@ -1,0 +1,1 @@
+"""Our own stored weights: saved models and checkpoints, read and written."""

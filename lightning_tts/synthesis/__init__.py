@@ -1,0 +1,1 @@
+"""Runs a voice on sentences, and checks and plots what it says."""

@@ -1,0 +1,1 @@
+"""Spells out numbers, signs and abbreviations, with a module for each language."""

@@ -1,0 +1,1 @@
+"""Finds how an update may be split into micro-batches, before the first step."""

@@ -1,0 +1,138 @@
+"""`lightning-tts plan`: whether a recipe fits, in how many micro-batches, and how fast it goes."""
+
+import math
+import time
+from typing import Any
+
+import torch
+
+from lightning_tts.config.schema import Config
+from lightning_tts.config.units import (
+    AUTO,
+    format_bytes,
+    format_seconds,
+    parse_memory,
+    parse_seconds,
+)
+from lightning_tts.data.dataset import ShardDataset
+from lightning_tts.data.sampler import ShardSpec, make_sampler, shard_of
+from lightning_tts.errors import UserError, warn
+from lightning_tts.launch.devices import choose_precision
+from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES, claim_memory
+from lightning_tts.memory.micro_batches import Limits, MicroBatcher, Shape
+from lightning_tts.tasks import Task
+from lightning_tts.training.batch_sizing.finder import place_module
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
+from lightning_tts.training.callbacks.progress import time_limit_advice
+from lightning_tts.training.datamodule import SpeechDataModule
+from lightning_tts.training.module import SpeechModule, make_module
+from lightning_tts.training.setup import configure_process
+
+_TIMED_SECONDS = 3.0  # go on timing further updates until this has passed
+_UPDATES_EXAMINED = 500
+
+
+def make_plan(
+    config: Config, device: torch.device, num_ranks: int, card: str | None
+) -> dict[str, Any]:
+    configure_process(config, num_ranks)
+    data = SpeechDataModule(config)
+    budget = claim_memory(config.memory.limit or AUTO, device, num_processes=num_ranks)
+    if card is not None:
+        usable = max(parse_memory(card, 0) - CUDA_CONTEXT_BYTES, 0)
+        budget = min(usable, budget) if config.memory.limit else usable
+    module, train = make_module(config, data.symbols), data.corpus.train
+    place_module(module, device, choose_precision(config.trainer.precision, device))
+    search = LimitSearch(module, data.corpus, num_ranks)
+    result: dict[str, Any] = {
+        "device": device.type,
+        "devices": num_ranks,
+        "limit_bytes": budget,
+        "resident_bytes": search.resident_bytes,
+        "cuda_context_bytes": CUDA_CONTEXT_BYTES,
+    }
+    try:
+        limits = search.find(budget)
+    except UserError as error:
+        return result | {"fits": False, "cause": str(error)}
+
+    updates = make_sampler(train, config).epoch(0)
+    shards = [shard_of(update, train, 0, num_ranks) for update in updates[:_UPDATES_EXAMINED]]
+    splits = [limits.split(shapes_of(module.task, shard)) for shard in shards]
+    speed = _audio_seconds_per_second(module, limits, shards) * num_ranks
+    epoch_seconds = sum(train[i].duration for update in updates for i in update.indices) / speed
+    if max_time := config.trainer.max_time:
+        reached = int(len(updates) * parse_seconds(max_time) / epoch_seconds)
+        if advice := time_limit_advice(config, reached):
+            warn(advice)
+    return result | {
+        "fits": True,
+        "peak_bytes": math.ceil(min(search.resident_bytes + _largest_peak(search, splits), budget)),
+        "updates_per_epoch": len(updates),
+        "micro_batches": max(map(len, splits)),
+        "mean_micro_batches": sum(map(len, splits)) / len(splits),
+        "recomputes": any(recompute for split in splits for _, recompute in split),
+        "audio_seconds_per_second": speed,
+        "epoch_seconds": epoch_seconds,
+    }
+
+
+def shapes_of(task: Task, spec: ShardSpec) -> list[Shape]:
+    return list(map(task.shape_of, spec.utterances, spec.speeds))
+
+
+def _largest_peak(search: LimitSearch, splits: list[list[tuple[list[Shape], bool]]]) -> float:
+    """Meters the micro-batch with the most padded frames, among the recomputed and the others."""
+    padded = [
+        (
+            len(micro_batch),
+            Shape(
+                "", max(s.num_frames for s in micro_batch), max(s.num_tokens for s in micro_batch)
+            ),
+            mode,
+        )
+        for split in splits
+        for micro_batch, mode in split
+    ]
+    padded.sort(key=lambda batch: batch[0] * batch[1].num_frames)
+    return max(search.peak(*batch) for batch in {batch[2]: batch for batch in padded}.values())
+
+
+def _audio_seconds_per_second(
+    module: SpeechModule, limits: Limits, shards: list[ShardSpec]
+) -> float:
+    """Times real updates, without the optimizer's step."""
+    dataset, batcher = ShardDataset(module.config, module.task.make_example), MicroBatcher(limits)
+    spent, audio_seconds = [], []
+    for shard in shards * 2:
+        began, examples = time.perf_counter(), dataset[shard].examples
+        if module.device.type == "cuda":  # There, workers load while the device computes.
+            began = time.perf_counter()
+        for losses in batcher.run(examples, module.backpropagate, module.clear_gradients):
+            losses["loss"].cpu()  # waits for the device
+        spent.append(time.perf_counter() - began)
+        audio_seconds.append(sum(utterance.duration for utterance in shard.utterances))
+        if sum(spent[1:]) > _TIMED_SECONDS or spent[0] > 3 * _TIMED_SECONDS:
+            break
+    # The first update is cold, so it counts only when it was too slow to do another.
+    return sum(audio_seconds[1:] or audio_seconds) / sum(spent[1:] or spent)
+
+
+def format_plan(result: dict[str, Any]) -> str:
+    sizes: dict[str, Any] = {
+        key: format_bytes(value) for key, value in result.items() if key.endswith("_bytes")
+    }
+    return (
+        "It fits: the peak is {peak_bytes} of {limit_bytes}. Weights, gradients and optimizer "
+        "state take {resident_bytes}.\n"
+        "On a card that is {card}, with {cuda_context_bytes} allowed for the CUDA context.\n"
+        "Micro-batches per update on each device: {mean_micro_batches:.1f} on average, "
+        "{micro_batches} at most{how}.\n"
+        "An epoch is {updates_per_epoch:,} updates, and takes about {epoch} on {devices} x "
+        "{device} here ({audio_seconds_per_second:.0f} s of audio/s)."
+    ).format(
+        **result | sizes,
+        card=format_bytes(result["peak_bytes"] + result["cuda_context_bytes"]),
+        how=", with activations recomputed" if result["recomputes"] else "",
+        epoch=format_seconds(result["epoch_seconds"]),
+    )

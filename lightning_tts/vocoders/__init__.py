@@ -1,0 +1,1 @@
+"""Log-mels to samples."""
