@@ -1,5 +1,6 @@
 """The result of every reader: utterances, and the problems found while reading them."""
 
+import math
 import os
 import unicodedata
 from pathlib import Path
@@ -7,12 +8,15 @@ from typing import NamedTuple
 
 from lightning_tts.audio.files import AudioError, AudioFile, read_header
 from lightning_tts.config.schema import DataConfig
+from lightning_tts.corpora.custom_fields import NO_FIELDS, CustomFields
 from lightning_tts.errors import UserError
 
 TRAIN, DEV, UNUSED = "train", "dev", "unused"  # any other split is a test set
 TEST = "test"
 IN_TWO_SPLITS = "in two splits"  # a kind of problem
 MAX_OVERRUN_SECONDS = 0.5  # past a recording's end; more than this, and words are missing
+
+Transforms = tuple[tuple[str, float], ...]  # lhotse's Speed, Tempo or Volume, each with its factor
 
 
 class Place(NamedTuple):
@@ -35,12 +39,19 @@ class Utterance(NamedTuple):
     id: str
     split: str
     audio: AudioFile
-    start: float  # seconds
-    duration: float  # seconds
+    start: float  # seconds into the file
+    duration: float  # seconds, after `transforms`
     channel: int | None  # None mixes all channels
     speaker: str
     text: str
     place: Place
+    custom: CustomFields = NO_FIELDS  # those of a lhotse cut and its supervision
+    transforms: Transforms = ()  # applied as the audio is loaded
+
+    @property
+    def file_seconds(self) -> float:
+        """The length of its span of the file."""
+        return self.duration * speed_of(self.transforms)
 
     @property
     def is_test(self) -> bool:
@@ -70,6 +81,11 @@ class CorpusError(UserError):
         self.problem = Problem(place, "unreadable corpus", cause, "refused")
 
 
+def speed_of(transforms: Transforms) -> float:
+    """How many times as fast the audio is played."""
+    return math.prod(factor for name, factor in transforms if name != "Volume")
+
+
 def kind_of(split: str) -> str:
     return split if split in (TRAIN, DEV, UNUSED) else TEST
 
@@ -94,10 +110,10 @@ def stamp(path: str | Path) -> list[int] | None:
 
 
 class Corpus:
-    def __init__(self, config: DataConfig, *, needs_text: bool = True) -> None:
+    def __init__(self, config: DataConfig, *, needs_text: bool = True, layout: str = "") -> None:
         self.config = config
         self.needs_text = needs_text
-        self.layout = ""
+        self.layout = layout
         self.hold_out_speakers = False  # validate on whole speakers, not single utterances
         self.utterances: dict[str, Utterance] = {}
         self.problems: list[Problem] = []
@@ -106,6 +122,7 @@ class Corpus:
         self.reasons: dict[str, list[str]] = {}  # why each split holds what it does
         self.part_names: set[str] = set()  # the folders or manifests that `data.splits` can name
         self.sources: list[Source] = []  # empty for a single corpus
+        self.annotated_files: set[str] = set()
         self._headers: dict[str, AudioFile | AudioError] = {}
 
     def splits(self) -> set[str]:
@@ -176,6 +193,8 @@ class Corpus:
         split: str = TRAIN,
         speaker: str = "",
         span: Span | None = None,
+        transforms: Transforms = (),
+        custom: CustomFields = NO_FIELDS,
     ) -> None:
         """Add an utterance, or record why not. With no `span`, it is the whole file."""
         start, end, channel = span or Span()
@@ -194,9 +213,9 @@ class Corpus:
         if channel is not None and not 0 <= channel < audio.num_channels:
             cause = f"{name}: needs channel {channel}, and {path} has {audio.num_channels}"
             return self.skip(place, "missing channel", cause, split)
-        duration = round(min(end, audio.seconds) - start, 7)
-        speaker = speaker_name(speaker)
-        utterance = Utterance(name, split, audio, start, duration, channel, speaker, text, place)
+        duration = round((min(end, audio.seconds) - start) / speed_of(transforms), 7)
+        fields = name, split, audio, start, duration, channel, speaker_name(speaker), text, place
+        utterance = Utterance(*fields, custom, transforms)
         first = self.utterances.get(name)
         if first and first.split != split and not _is_same_speech(first, utterance):
             # Each split may count its ids from the same start.
@@ -213,7 +232,7 @@ class Corpus:
         if first.split != split:
             cause = f"{name}: is in {split}, and also in {first.split} ({first.place})"
             self.note(place, IN_TWO_SPLITS, cause, f"kept in {first.split} alone")
-        elif first._replace(place=place) == utterance:
+        elif first._replace(place=place, custom=utterance.custom) == utterance:
             self.note(place, "duplicate", cause, "used once")
         else:
             self.skip(place, "duplicate", f"{cause}, differently; delete one of the two", split)

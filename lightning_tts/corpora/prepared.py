@@ -9,12 +9,13 @@ from typing import Any
 
 from lightning_tts.audio.files import AudioFile
 from lightning_tts.corpora.corpus import DEV, TRAIN, Place, Problem, Utterance
+from lightning_tts.corpora.custom_fields import NO_FIELDS, CustomFields
 from lightning_tts.errors import UserError, require_format
 from lightning_tts.gc_pause import paused_gc
 
-PREPARED_FORMAT_VERSION = 2  # 1 had no fingerprints or reasons
+PREPARED_FORMAT_VERSION = 3  # 1 had no fingerprints or reasons, and 2 no custom or transforms
 CORPUS_FILE = "corpus.json"  # in a run folder
-_REPETITIVE_COLUMNS = ("split", "audio", "speaker", "file")
+_REPETITIVE_COLUMNS = ("split", "audio", "speaker", "file", "transforms")
 
 
 @dataclass
@@ -50,11 +51,13 @@ class PreparedCorpus:
         }
         places = columns.pop("place")
         columns |= {"file": [p.file for p in places], "line": [p.line for p in places]}
+        columns["custom"] = [vars(x) if x is not NO_FIELDS else None for x in columns["custom"]]
         columns |= {name: _indexed(columns[name]) for name in _REPETITIVE_COLUMNS}
         stored = {name: getattr(self, name) for name in self.__dataclass_fields__}
         stored = {"format_version": PREPARED_FORMAT_VERSION, **stored, "utterances": columns}
         # A path that is not Unicode holds lone surrogates, and this escapes them as JSON does.
-        return json.dumps(stored, ensure_ascii=False).encode("utf-8", "backslashreplace")
+        text = json.dumps(stored, ensure_ascii=False, default=_as_plain_data)
+        return text.encode("utf-8", "backslashreplace")
 
     @classmethod
     @paused_gc()
@@ -62,8 +65,13 @@ class PreparedCorpus:
         try:
             stored = json.loads(path.read_bytes())
             require_format(stored.pop("format_version"), PREPARED_FORMAT_VERSION, path)
-            columns = stored["utterances"]
-            columns["audio"]["values"] = list(map(AudioFile._make, columns["audio"]["values"]))
+            count = len(stored["utterances"]["id"])
+            added = {"custom": [None] * count, "transforms": _indexed([()] * count)}  # by format 3
+            columns = added | stored["utterances"]
+            columns["custom"] = [CustomFields(**x) if x else NO_FIELDS for x in columns["custom"]]
+            audio, transforms = columns["audio"]["values"], columns["transforms"]["values"]
+            audio[:] = [AudioFile(*row) for row in audio]
+            transforms[:] = [tuple(map(tuple, row)) for row in transforms]
             for name in _REPETITIVE_COLUMNS:
                 values, indices = columns[name]["values"], columns[name]["indices"]
                 columns[name] = [values[index] for index in indices]
@@ -76,6 +84,11 @@ class PreparedCorpus:
             raise UserError(
                 f"{path}: the prepared corpus is missing or damaged ({error})."
             ) from None
+
+
+def _as_plain_data(value: Any) -> Any:
+    """For a custom field that JSON has no form for."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def _indexed(column: Sequence[Hashable]) -> dict[str, list[Any]]:

@@ -27,10 +27,15 @@ def to_cut(utterance: Utterance) -> Any:
     recording = Recording(audio.path, sources, audio.rate_hz, audio.num_samples, audio.seconds)
     is_mix = utterance.channel is None and audio.num_channels > 1
     channel = channels if is_mix else utterance.channel or 0
-    segment = SupervisionSegment(name, audio.path, 0.0, utterance.duration, channel, utterance.text)
-    segment.speaker = utterance.speaker or None
+    seconds, speaker = utterance.file_seconds, utterance.speaker or None
+    segment = SupervisionSegment(
+        name, audio.path, 0.0, seconds, channel, utterance.text, speaker=speaker
+    )
     kind = lhotse.MultiCut if is_mix else lhotse.MonoCut
-    return kind(name, utterance.start, utterance.duration, channel, [segment], recording=recording)
+    cut = kind(name, utterance.start, seconds, channel, [segment], recording=recording)
+    for transform, factor in utterance.transforms:
+        cut = getattr(cut, f"perturb_{transform.lower()}")(factor, affix_id=False)
+    return cut
 
 
 class _Backend(AudioBackend):
@@ -86,6 +91,8 @@ def export_cuts(utterances: list[Utterance], folder: Path) -> list[Path]:
     for path, members in splits.items():
         # lhotse writes and reads in the locale's encoding, so only escaped ASCII opens everywhere.
         with atomic_write(path) as raw, gzip.open(raw, "wt", encoding="ascii") as file:
-            for utterance in members:
-                print(json.dumps(to_cut(utterance).to_dict()), file=file)
+            for u in members:
+                custom = u.custom.plain | {name: x[0] for name, x in u.custom.arrays.items()}
+                entry = to_cut(u).to_dict() | ({"custom": custom} if custom else {})
+                print(json.dumps(entry), file=file)
     return list(splits)

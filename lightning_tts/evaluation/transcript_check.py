@@ -38,7 +38,7 @@ def _fits(utterances: Sequence[Utterance], model: Path, device: str) -> Iterator
     assert isinstance(task, CTCTask)
     for u in tqdm(utterances, "Listening", unit=" clips", disable=None):
         windows = read_windows(
-            u.audio.path, task.model_config.window_seconds, u.start, u.duration, u.channel
+            u.audio.path, task.model_config.window_seconds, u.start, u.file_seconds, u.channel
         )
         try:
             parts = [x for _, x in score_windows(task, network, batcher, windows)]

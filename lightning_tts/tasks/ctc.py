@@ -179,7 +179,7 @@ class CTCTask(Task):
 
         def score(u: Utterance) -> Record:
             windows = read_windows(
-                u.audio.path, self.model_config.window_seconds, u.start, u.duration, u.channel
+                u.audio.path, self.model_config.window_seconds, u.start, u.file_seconds, u.channel
             )
             paths = (decode(x) for _, x in score_windows(self, network, batcher, windows))
             texts = filter(None, (self.symbols.decode(collapse(path)) for path in paths))

@@ -188,7 +188,7 @@ def test_marks_and_masked_speech_in_manifests_are_not_learnt(tmp_path):
     (tmp_path / "cuts.jsonl").write_text(json.dumps(cut.to_dict()), "utf-8")
     corpus = read_corpus(tmp_path, DataConfig())
     assert {u.id: u.text.strip() for u in corpus.utterances.values()} == {"a": "はい", "b": "2×3"}
-    assert [problem.kind for problem in corpus.problems] == ["non-speech marks", "masked speech"]
+    assert [problem.kind for problem in corpus.problems] == ["annotations", "masked speech"]
 
 
 def test_a_task_without_transcripts_takes_a_cut_with_no_supervision(tmp_path):
@@ -206,7 +206,7 @@ def test_exported_cuts_load_in_lhotse_and_come_back_unchanged(tmp_path, tones):
     before, after = (
         prepared(root, "data.dev_fraction=0.05", recipe="an4") for root in (tones, tmp_path)
     )
-    assert [u[:-1] for u in after.utterances] == [u[:-1] for u in before.utterances]
+    assert [u[:8] for u in after.utterances] == [u[:8] for u in before.utterances]
 
 
 def test_a_damaged_manifest_is_refused_with_its_line(tmp_path):

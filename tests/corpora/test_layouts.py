@@ -177,7 +177,7 @@ def test_shar_that_lhotse_wrote_has_each_cuts_own_samples(tmp_path):
     for i, expected in enumerate(wave.reshape(3, -1)):
         np.testing.assert_array_equal(load_wave(corpus.utterances[f"u.{i}"], 16_000), expected)
     (root / "recording.000001.tar").unlink()
-    with pytest.raises(CorpusError, match=r"recording\.000001\.tar: this shard"):
+    with pytest.raises(CorpusError, match=r"cuts\.000001\.jsonl\.gz:1: .* `recording` shard"):
         read(root)
 
 

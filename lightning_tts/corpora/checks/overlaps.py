@@ -19,7 +19,7 @@ def in_two_splits(first: Utterance, second: Utterance, relation: str) -> Problem
 def note_overlaps(corpus: Corpus, utterances: list[Utterance]) -> None:
     tracks = defaultdict(list)
     for utterance in utterances:
-        tracks[utterance.audio.path, utterance.channel].append(utterance)
+        tracks[utterance.audio.path, utterance.channel, utterance.transforms].append(utterance)
     for track in tracks.values():
         first, *rest = sorted(track, key=lambda utterance: utterance.start)
         for second in rest:
@@ -44,4 +44,4 @@ def note_perturbed_copies(corpus: Corpus, utterances: list[Utterance]) -> None:
 
 
 def _end(utterance: Utterance) -> float:
-    return utterance.start + utterance.duration
+    return utterance.start + utterance.file_seconds

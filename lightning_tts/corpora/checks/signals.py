@@ -20,7 +20,7 @@ def check_signals(utterances: list[Utterance]) -> Iterator[Problem]:
     by_samples: dict[bytes, Utterance] = {}
     for u in tqdm(used, desc="Reading the audio", unit=" utterances", leave=False, disable=None):
         try:
-            samples = read_samples(u.audio.path, u.start, min(u.duration, _CHECKED_SECONDS))
+            samples = read_samples(u.audio.path, u.start, min(u.file_seconds, _CHECKED_SECONDS))
         except AudioError as error:
             yield Problem(u.place, "damaged audio", f"{u.id}: {error}", "skipped when it is met")
             continue

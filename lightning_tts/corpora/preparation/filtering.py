@@ -67,7 +67,7 @@ def filter_corpus(corpus: Corpus, task: CorpusRules) -> PreparedCorpus:
         task.symbols.names,
         corpus.problems,
         _partial_sets(corpus, used),
-        _refusal(corpus, used, config),
+        _refusal(corpus, used),
         corpus.stamps,
         reasons=corpus.reasons,
     )
@@ -160,7 +160,7 @@ def _partial_sets(corpus: Corpus, utterances: list[Utterance]) -> list[str]:
     return sorted(name for name in found if name in corpus.lost or lacks_talks(name))
 
 
-def _refusal(corpus: Corpus, used: list[Utterance], config: Config) -> str | None:
+def _refusal(corpus: Corpus, used: list[Utterance]) -> str | None:
     lost = sum(split != UNUSED for split in corpus.lost)
     listed = len(used) + lost
     if not any(utterance.split == TRAIN for utterance in used):
@@ -168,14 +168,14 @@ def _refusal(corpus: Corpus, used: list[Utterance], config: Config) -> str | Non
         found = (
             f"Its utterances are: {kinds}." if kinds and not lost else "See the problems listed."
         )
-        return f"{config.data.root}: nothing is left to train on. {found}"
-    if config.data.dev is not None and not any(utterance.split == DEV for utterance in used):
-        return f"{config.data.dev}: nothing is left to validate on. See the problems listed."
-    if config.data.test is not None and not any(utterance.is_test for utterance in used):
-        return f"{config.data.test}: nothing is left to test on. See the problems listed."
-    if lost > config.data.max_lost_fraction * listed:
+        return f"{corpus.config.root}: nothing is left to train on. {found}"
+    if corpus.config.dev is not None and not any(utterance.split == DEV for utterance in used):
+        return f"{corpus.config.dev}: nothing is left to validate on. See the problems listed."
+    if corpus.config.test is not None and not any(utterance.is_test for utterance in used):
+        return f"{corpus.config.test}: nothing is left to test on. See the problems listed."
+    if lost > corpus.config.max_lost_fraction * listed:
         return (
-            f"{config.data.root}: {lost} of {listed} utterances ({lost / listed:.1%}) would be "
+            f"{corpus.config.root}: {lost} of {listed} utterances ({lost / listed:.1%}) would be "
             "lost. Mend the problems listed, or train without them by setting "
             f"data.max_lost_fraction={min(lost / listed + 0.01, 1):.2f}."
         )

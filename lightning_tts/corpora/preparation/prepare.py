@@ -3,13 +3,16 @@
 import dataclasses
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from filelock import FileLock
+from lhotse import CutSet
 
-from lightning_tts.corpora.corpus import CorpusError, stamp
+from lightning_tts.corpora.corpus import DEV, TEST, TRAIN, Corpus, CorpusError, Place, stamp
 from lightning_tts.corpora.preparation.filtering import CorpusRules, filter_corpus
 from lightning_tts.corpora.preparation.sources import read_sources
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.corpora.readers.cuts import CutReader
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import cache_dir, digest, write_bytes
 
@@ -32,6 +35,28 @@ def prepare(task: CorpusRules) -> PreparedCorpus:
         except OSError as error:
             warn(f"{path}: the prepared corpus could not be cached ({error.strerror}).")
         return prepared
+
+
+def prepare_cuts(
+    task: CorpusRules, train: CutSet, dev: CutSet | None = None, test: CutSet | None = None
+) -> PreparedCorpus:
+    """As `prepare`, with lhotse's cuts in place of `data.root`. Each set is iterated once.
+
+    Audio and arrays that are in memory are written to the cache. A problem's place is its set and
+    the number of its cut.
+    """
+    data = dataclasses.replace(task.config.data, root="the cuts")
+    corpus = Corpus(data, needs_text=task.needs_text, layout="lhotse cuts")
+    try:
+        # Training comes last, so that an id that is repeated stays out of it.
+        for split, cuts in ((TEST, test), (DEV, dev), (TRAIN, train)):
+            reader = CutReader(corpus, Path.cwd(), split)
+            for number, cut in enumerate(() if cuts is None else cuts, 1):
+                with reader.skipping(place := Place(f"the {split} cuts", number)):
+                    reader.add_cut(place, cut)
+        return filter_corpus(read_sources(data, needs_text=task.needs_text, root=corpus), task)
+    except CorpusError as error:
+        return PreparedCorpus(problems=[error.problem], refusal=str(error))
 
 
 def _cache_key(task: CorpusRules) -> str:

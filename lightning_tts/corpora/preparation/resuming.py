@@ -77,8 +77,10 @@ class _Moves(dict[str, str]):
     def __init__(
         self, stored: PreparedCorpus, today: PreparedCorpus, roots: list[tuple[str, str]]
     ) -> None:
-        paths = {u.id: u.audio.path for u in today.utterances}
-        super().__init__({u.audio.path: paths[u.id] for u in stored.utterances if u.id in paths})
+        # Format 2 points to rendered copies of the cuts that now have transforms.
+        paths = {(u.id, u.transforms): u.audio.path for u in today.utterances}
+        pairs = ((u.audio.path, paths.get((u.id, u.transforms))) for u in stored.utterances)
+        super().__init__({old: new for old, new in pairs if new})
         # The deeper root first, since `data.dev` may lie within `data.root`.
         self.roots = sorted(roots, key=lambda pair: -len(pair[0]))
 

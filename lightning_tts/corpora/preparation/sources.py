@@ -28,8 +28,9 @@ from lightning_tts.corpora.readers.splits import require_named_parts
 from lightning_tts.log import counted, listed
 
 
-def read_sources(data: DataConfig, *, needs_text: bool) -> Corpus:
-    corpus = read_roots(data, needs_text=needs_text)
+def read_sources(data: DataConfig, *, needs_text: bool, root: Corpus | None = None) -> Corpus:
+    """All that the settings name. `root` stands in for the corpus of `data.root`."""
+    corpus = root or read_roots(data, needs_text=needs_text)
     held_out = {
         kind: _read_held_out(paths, kind, data, needs_text)
         for kind, paths in ((DEV, data.dev), (TEST, data.test))

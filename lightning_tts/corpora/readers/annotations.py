@@ -9,18 +9,10 @@ _PART_OF_SPEECH = re.compile(r"(?<=\S)\+[^\x00-\x7f]\S*")
 _NON_SPEECH = re.compile(r"(?<!\S)(<[^\s<>]+>|\[[^\s\[\]]+\])(?!\S)")
 
 
-class AnnotationRemover:
-    """Cleans the texts of one file, and reports the marks once."""
-
-    def __init__(self) -> None:
-        self._count = 0
-
-    def clean(self, text: str) -> str:
-        text, count = _NON_SPEECH.subn("", _PART_OF_SPEECH.sub("", text))
-        self._count += count
-        return text
-
-    def report(self, corpus: Corpus, file: object) -> None:
-        if self._count:
-            cause = f"{self._count} marks such as <sp> or [noise] are not speech"
-            corpus.note(Place(str(file)), "non-speech marks", cause, "removed")
+def remove_annotations(corpus: Corpus, place: Place, text: str) -> str:
+    """The text without `<sp>`, `[noise]` and the like. Each file that has any is reported once."""
+    text, count = _NON_SPEECH.subn("", _PART_OF_SPEECH.sub("", text))
+    if count and place.file not in corpus.annotated_files:
+        corpus.annotated_files.add(place.file)
+        corpus.note(place, "annotations", "those such as <sp> or [noise] are not speech", "removed")
+    return text

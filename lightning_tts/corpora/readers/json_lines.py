@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lightning_tts.audio.files import AudioError
 from lightning_tts.corpora.corpus import TRAIN, Corpus, Place, Span
-from lightning_tts.corpora.readers.annotations import AnnotationRemover
+from lightning_tts.corpora.readers.annotations import remove_annotations
 from lightning_tts.corpora.readers.clips import Clip, Clips, clip_id
 from lightning_tts.corpora.readers.splits import assign_splits, splits_by_folder
 from lightning_tts.corpora.readers.text_files import read_lines, read_transcript
@@ -70,7 +70,6 @@ def _add(corpus: Corpus, row: _Row, split: str) -> None:
 
 def _read_rows(corpus: Corpus, path: Path, split: str) -> list[_Row]:
     clips = Clips(corpus, path.parent)
-    marks = AnnotationRemover()
     rows = []
     for number, line in read_lines(corpus, path):
         place = Place(str(path), number)
@@ -88,8 +87,15 @@ def _read_rows(corpus: Corpus, path: Path, split: str) -> list[_Row]:
             text = read_transcript(corpus, path.parent / text_file)
         if span.start_seconds:
             clip = clip._replace(id=f"{clip.id}_{round(span.start_seconds * 1000):08d}")
-        rows.append(_Row(place, clip, marks.clean(text), _first(entry, _SPEAKER_KEYS), span))
-    marks.report(corpus, path)
+        rows.append(
+            _Row(
+                place,
+                clip,
+                remove_annotations(corpus, place, text),
+                _first(entry, _SPEAKER_KEYS),
+                span,
+            )
+        )
     return rows
 
 

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from lightning_tts.corpora.corpus import TRAIN, Corpus, Place, Span
-from lightning_tts.corpora.readers.annotations import AnnotationRemover
+from lightning_tts.corpora.readers.annotations import remove_annotations
 from lightning_tts.corpora.readers.commands import audio_from_command, catted_file
 from lightning_tts.corpora.readers.splits import assign_splits, split_named
 from lightning_tts.corpora.readers.text_files import read_lines
@@ -41,7 +41,6 @@ def _read_folder(folder: Path, split: str, corpus: Corpus) -> None:
     segments = _read_table(corpus, folder / "segments") if has_segments else sources
     if not corpus.needs_text:
         texts = {name: (place, "") for name, (place, _) in segments.items()} | texts
-    marks = AnnotationRemover()
     for name, (place, text) in texts.items():
         if name not in segments:
             cause = f"{name}: not in {'segments' if has_segments else 'wav.scp'}; add it there"
@@ -60,13 +59,12 @@ def _read_folder(folder: Path, split: str, corpus: Corpus) -> None:
             cause = f"{name}: {recording} is not in wav.scp"
             corpus.skip(place, "text with no audio", cause, split)
             continue
-        text = marks.clean(text)
+        text = remove_annotations(corpus, texts[name][0], text)
         speaker = speakers[name][1] if name in speakers else ""
         corpus.add(place, name, paths[recording], text, split=split, speaker=speaker, span=span)
     for name, (place, _) in segments.items():
         if name not in texts:
             corpus.skip(place, "audio with no text", f"{name}: not in `text`; add it there", split)
-    marks.report(corpus, folder / "text")
 
 
 def _read_table(corpus: Corpus, path: Path) -> Table:
