@@ -7,20 +7,15 @@ takes about 10 minutes.
 """
 
 import numpy as np
-from measure import DEVICE
 from peer import LJSPEECH_SECONDS
+from real_trainer import drawn_search
 
 from lightning_tts import UserError
-from lightning_tts.audio.files import AudioFile
 from lightning_tts.config import load_config
-from lightning_tts.corpora.corpus import TRAIN, Place, Utterance
-from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.data.sampler import make_sampler, shard_of
+from lightning_tts.data.sampler import Sharding, make_sampler
 from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.batch_sizing.limit_search import LimitSearch
-from lightning_tts.training.module import make_module
-from lightning_tts.training.plan import shapes_of
+from lightning_tts.training.built_in_modules import make_module
 from lightning_tts.training.setup import configure_process
 
 CARDS_GB = (1, 2, 4, 8, 11)
@@ -40,15 +35,11 @@ def row(recipe: str, devices: int, durations: np.ndarray, pace: int, num_symbols
     name, *presets = recipe.split(" --config ")
     config = load_config(name, presets, ["trainer.precision=32"], sample=False)
     configure_process(config, 1)
-    audio = AudioFile("", 1, 1, 1, "")
-    train = [
-        Utterance(str(i), TRAIN, audio, 0, seconds, None, "", "x" * int(pace * seconds), Place(""))
-        for i, seconds in enumerate(durations.tolist())
-    ]
-    module = make_module(config, Symbols(list(map(str, range(num_symbols))))).to(DEVICE)
-    finder = LimitSearch(module, PreparedCorpus(utterances=train), devices)
-    updates = make_sampler(train, config).epoch(0)
-    shards = [shapes_of(module.task, shard_of(update, train, 0, devices)) for update in updates]
+    module = make_module(config, Symbols(["<blank>", *"ab", *map(str, range(num_symbols - 3))]))
+    finder = drawn_search(module, durations, pace, devices)
+    train, sharding = finder.trials.corpus.train, Sharding(0, devices)
+    specs = (sharding.training_shard(x, train) for x in make_sampler(train, config).epoch(0))
+    shards = [list(map(finder.trials.estimate, x.utterances, x.speeds)) for x in specs]
     cells = [f"`{recipe}` on {devices} cards" if devices > 1 else f"`{recipe}`"]
     for size in CARDS_GB:
         try:

@@ -48,13 +48,13 @@ def peer(recipe: str, **options: object) -> nn.Module:
 
 
 def random_batch(frames: list[int], tokens: list[int]) -> Batch:
-    parts = (
-        torch.randn(len(frames), max(frames), 80),
-        torch.tensor(frames),
-        torch.randint(1, TTS_SYMBOLS, (len(frames), max(tokens))),
-        torch.tensor(tokens),
-    )
-    return Batch(*(part.to(DEVICE) for part in parts))
+    arrays = {
+        "features": torch.randn(len(frames), max(frames), 80),
+        "tokens": torch.randint(1, TTS_SYMBOLS, (len(frames), max(tokens))),
+        "max_frames": torch.tensor(frames),
+    }
+    lengths = {"features": torch.tensor(frames), "tokens": torch.tensor(tokens)}
+    return Batch(arrays, lengths).to(DEVICE)
 
 
 def loss(model: nn.Module, batch: Batch, recompute: bool) -> torch.Tensor:

@@ -12,27 +12,26 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 from contestants import AS_THE_PEER, loss, ours, peer, random_batch, step
 from measure import DEVICE, count_operators, matmul_gflops, paired_seconds, peak_mb, seconds
-from real_trainer import CHARACTERS_PER_SECOND, noise_corpus, one_epoch
+from real_trainer import CHARACTERS_PER_SECOND, drawn_search, noise_corpus, one_epoch
 from torch.utils.flop_counter import FlopCounterMode
 
 from lightning_tts import UserError
 from lightning_tts.config import load_config
 from lightning_tts.config.units import MB
 from lightning_tts.data.dataset import ShardDataset
-from lightning_tts.data.sampler import DurationSampler, training_shards
+from lightning_tts.data.sampler import DurationSampler, Sharding
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.tacotron2.int8 import use_int8
 from lightning_tts.tasks import make_task
+from lightning_tts.text.symbols import Symbols
 from lightning_tts.training import SpeechDataModule
-from lightning_tts.training.batch_sizing.limit_search import LimitSearch
-from lightning_tts.training.module import make_module
+from lightning_tts.training.built_in_modules import make_module
 
 Row = tuple[str, str, str, str]
 # A beta distribution with LJSpeech's count, range, mean and spread.
@@ -64,23 +63,16 @@ def has_bf16() -> bool:
 
 
 def least(args: argparse.Namespace) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder:
-        config = load_config(
-            "ljspeech", [], [f"data.root={noise_corpus(Path(folder), 'ljspeech', [10.0] * 22)}"]
-        )
-        data = SpeechDataModule(config)
-    module = make_module(config, data.symbols).to(DEVICE)
-    finder = LimitSearch(module, data.corpus, 1)
+    module = make_module(load_config("ljspeech", sample=False), Symbols(["<blank>", *"ab"]))
+    finder = drawn_search(module, [10.0] * 21, CHARACTERS_PER_SECOND["ljspeech"])
     try:
         finder.find(1)
     except UserError as error:  # It names the least limit.
         limit_mb = int(re.findall(r"memory.limit=(\d+)MB", str(error))[0])
-    micro_batch, recompute = finder.find(limit_mb * MB).split(
-        [module.task.dummy_example(finder.worst)] * 21
-    )[0]
-    module.clear_gradients()
-    used = peak_mb(lambda: module.backpropagate(micro_batch, recompute)) * 1e6
-    result = f"metered at {(finder.resident_bytes + used) / MB:.0f}MB"
+    micro_batch, recompute = finder.find(limit_mb * MB).split(finder.trials.worst_rows(21))[0]
+    finder.step.clear_gradients()
+    used = peak_mb(lambda: finder.step.backpropagate(micro_batch, recompute)) * 1e6
+    result = f"metered at {(finder.resident.total_bytes + used) / MB:.0f}MB"
     yield "Least `memory.limit` for the full Tacotron2 on 10 s clips", "", f"{limit_mb}MB", result
 
 
@@ -132,7 +124,7 @@ def peer_rows(limit_bytes: int, model: torch.nn.Module) -> Callable[[float], int
     room = limit_bytes - 4 * sum(weight.nbytes for weight in model.parameters())
 
     def rows(duration: float) -> int:
-        _, frames, _, tokens = ljspeech_batch([duration])
+        frames, tokens = ljspeech_batch([duration]).lengths.values()
         return max(int(room / (fit[1:] @ terms(1, int(frames), int(tokens))[1:])), 1)
 
     return rows
@@ -199,21 +191,19 @@ def synthesis(args: argparse.Namespace) -> Iterator[Row]:
         "16 of LJSpeech's lengths": spread,
     }
     for title, durations in cases.items():
-        _, frames, tokens, lengths = ljspeech_batch(durations)
+        batch = ljspeech_batch(durations)
+        frames, tokens, lengths = batch.num_frames, batch.tokens, batch.num_tokens
         # The peer keeps every sentence in the batch until the last has stopped.
         rival = peer(
             "ljspeech", decoder_max_step=int(frames[0]), decoder_early_stopping=False
         ).eval()
-        works = [
-            partial(rival.infer, tokens, lengths),
-            partial(model.generate, tokens, lengths, frames),
-        ]
+        works = [partial(rival.infer, tokens, lengths), partial(model.generate, batch)]
         if title == "one sentence" and DEVICE.type == "cpu":
             small = copy.deepcopy(model)
             use_int8(small.decoder)
             works += [
                 partial(torch.ao.quantization.quantize_dynamic(rival).infer, tokens, lengths),
-                partial(small.generate, tokens, lengths, frames),
+                partial(small.generate, batch),
             ]
         times = paired_seconds(works, args.rounds)
         yield faster(f"Tacotron2 synthesis, {title}", *times[:2])
@@ -229,7 +219,9 @@ def loader(args: argparse.Namespace) -> Iterator[Row]:
             "csj", [], [f"data.root={noise_corpus(Path(folder), 'csj', [5.5] * 220)}"]
         )
         data = SpeechDataModule(config)
-        shares = list(islice(training_shards(data.corpus.train, config, 0, 1, 0), 3))
+        shares = [
+            Sharding().training_shard(x, data.corpus.train) for x in data.sampler.epoch(0)[:3]
+        ]
         load = ShardDataset(config, make_task(config, data.symbols).make_example)
         speed = sum(s.update.audio_seconds for s in shares) / seconds(
             lambda: [load[s] for s in shares]

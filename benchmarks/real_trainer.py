@@ -14,15 +14,22 @@ import soundfile
 import torch
 from measure import DEVICE, now
 
+from lightning_tts.audio.files import read_header
 from lightning_tts.config import load_config
+from lightning_tts.corpora.corpus import TRAIN, Place, Utterance
 from lightning_tts.corpora.preparation.prepare import prepare
+from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.sampler import make_sampler
+from lightning_tts.files import cache_dir
 from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.launch.placement import Placement
 from lightning_tts.launch.start import opened_run
 from lightning_tts.tasks import make_task
+from lightning_tts.training.batch_sizing.finder import prepare_search
+from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.fit import fit
+from lightning_tts.training.micro_step import MicroStep
 from lightning_tts.training.module import SpeechModule
 from lightning_tts.training.setup import configure_process
 
@@ -41,6 +48,23 @@ def noise_corpus(root: Path, recipe: str, durations: Sequence[float]) -> Path:
         )
     (root / "metadata.csv").write_text("".join(rows), encoding="utf-8")
     return root
+
+
+def drawn_search(
+    module: SpeechModule, durations: Sequence[float], characters_per_second: float, ranks: int = 1
+) -> LimitSearch:
+    """The trainer's own search, on utterances that are cut from one recording of noise."""
+    path, rate_hz = cache_dir("benchmarks") / "noise.wav", module.config.features.sample_rate_hz
+    noise = np.random.default_rng(0).normal(0, 0.1, int((max(durations) + 1) * rate_hz))
+    soundfile.write(path, noise, rate_hz)
+    audio, letters = read_header(path), "".join(x for x in module.symbols.names if x.isalpha())[:2]
+    texts = ((letters * 999)[: max(int(characters_per_second * x), 1)] for x in durations)
+    train = [
+        Utterance(str(number), TRAIN, audio, 0, float(seconds), None, "", text, Place(""))
+        for number, (seconds, text) in enumerate(zip(durations, texts, strict=True))
+    ]
+    step, corpus = module.micro_step._replace(device=DEVICE), PreparedCorpus(utterances=train)
+    return prepare_search(step, corpus, module.configure_optimizers(), ranks, module.report)
 
 
 def one_epoch(recipe: str, durations: Sequence[float], *overrides: str) -> tuple[float, float]:
@@ -75,7 +99,7 @@ def one_epoch(recipe: str, durations: Sequence[float], *overrides: str) -> tuple
         configure_process(config, 1)
         with (
             opened_run(config, Entrypoint(recipe)) as (run, _),
-            timed(SpeechModule, "backpropagate"),
+            timed(MicroStep, "backpropagate"),
             timed(torch.nn.utils, "clip_grad_norm_"),
             timed(torch.optim.AdamW, "step"),
             mock.patch("lightning_tts.training.callbacks.reporting.Reporter.on_validation_end"),

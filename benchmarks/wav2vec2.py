@@ -15,29 +15,19 @@ import numpy as np
 import torch
 import transformers
 from measure import DEVICE, paired_seconds, peak_mb
+from real_trainer import drawn_search
 
 from lightning_tts import load_config
-from lightning_tts.audio.files import AudioFile
+from lightning_tts.config.pretrained import describe_model
 from lightning_tts.config.units import MB
-from lightning_tts.corpora.corpus import TRAIN, Place, Utterance
-from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.memory.micro_batches import MicroBatcher
-from lightning_tts.model_files.hub import published_symbols
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.batch_sizing.limit_search import LimitSearch
-from lightning_tts.training.module import SpeechModule, make_module
+from lightning_tts.training.built_in_modules import make_module
+from lightning_tts.training.module import SpeechModule
 from lightning_tts.training.setup import configure_process
 
 NAME, RATE_HZ, LONGEST_SECONDS, LETTERS_A_SECOND = "facebook/wav2vec2-base-960h", 16_000, 15, 14
 UPDATE_SECONDS = (2.0, 2.4, 2.7, 3.0, 3.4)  # like AN4's, after grouping by length
-
-
-def utterances(durations: tuple[float, ...]) -> list[Utterance]:
-    audio = AudioFile("", 1, 1, 1, "")
-    return [
-        Utterance(str(n), TRAIN, audio, 0, x, None, "", "x" * int(LETTERS_A_SECOND * x), Place(""))
-        for n, x in enumerate(durations)
-    ]
 
 
 def ours(*presets: str) -> SpeechModule:
@@ -49,7 +39,7 @@ def ours(*presets: str) -> SpeechModule:
     ]
     config = load_config("an4", ["wav2vec2", *presets], settings)
     configure_process(config, 1)
-    return make_module(config, Symbols(list(published_symbols(Path(NAME))))).to(DEVICE).train()
+    return make_module(config, Symbols(describe_model(Path(NAME)).symbols)).to(DEVICE).train()
 
 
 def peer() -> torch.nn.Module:
@@ -74,10 +64,10 @@ def resident_mb(model: torch.nn.Module) -> float:
 
 
 def least_memory(title: str, module: SpeechModule, limit_mb: int) -> None:
-    search = LimitSearch(module, PreparedCorpus(utterances=utterances((LONGEST_SECONDS,))), 1)
+    search = drawn_search(module, [LONGEST_SECONDS], LETTERS_A_SECOND)
     search.find(limit_mb * MB)  # raises if the trainer would refuse this limit
-    module.clear_gradients()
-    work = partial(module.backpropagate, [module.task.dummy_example(search.worst)], True)
+    search.step.clear_gradients()
+    work = partial(search.step.backpropagate, search.trials.worst_rows(1), True)
     peak = resident_mb(module) + peak_mb(work) * 1e6 / MB
     print(f"Ours, {title}: peaks at {peak:.0f}MB, and trains with a limit of {limit_mb}MB")
 
@@ -106,12 +96,12 @@ def main() -> None:
     print(f"The peer, checkpointed, in batches of one: peaks at {peak:.0f}MB", flush=True)
 
     # The peer's settings are those for its longest clip, and ours follow each update's lengths.
-    corpus = PreparedCorpus(utterances=utterances((LONGEST_SECONDS, *UPDATE_SECONDS)))
-    batcher = MicroBatcher(LimitSearch(module, corpus, 1).find(int(np.ceil(peak)) * MB))
-    examples = [module.task.dummy_example(module.task.shape_of(u)) for u in corpus.train[1:]]
+    search = drawn_search(module, [LONGEST_SECONDS, *UPDATE_SECONDS], LETTERS_A_SECOND)
+    batcher = MicroBatcher(search.find(int(np.ceil(peak)) * MB))
+    examples = list(map(search.trials.up_to, UPDATE_SECONDS))
     works = [
         update(model, partial(lambda: [peer_backward(model, x) for x in UPDATE_SECONDS])),
-        update(module, partial(batcher.run, examples, module.backpropagate)),
+        update(module, partial(batcher.run, examples, search.step.backpropagate)),
     ]
     theirs, own = paired_seconds(works, rounds)
     print(f"An update within {peak:.0f}MB: {theirs:.2f} s, ours {own:.2f} s, {theirs / own:.2f}x")

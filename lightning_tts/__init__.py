@@ -7,18 +7,20 @@ inference does not load Lightning.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from lightning_tts.version import __version__
+
 if TYPE_CHECKING:
     from lightning_tts.cli import main, train_recipe
     from lightning_tts.config import Config, ModelConfig, load_config
     from lightning_tts.errors import UserError
     from lightning_tts.inference import Recognizer, Search, Voice
-    from lightning_tts.tasks import Batch, Task, Utterance
+    from lightning_tts.tasks import Batch, CTCTask, Tacotron2Task, Task, Utterance, Wav2Vec2Task
     from lightning_tts.training import CTCModule, SpeechDataModule, SpeechModule, Tacotron2Module
 
-__version__ = "0.1.0"
 __all__ = [
     "Batch",
     "CTCModule",
+    "CTCTask",
     "Config",
     "ModelConfig",
     "Recognizer",
@@ -26,10 +28,12 @@ __all__ = [
     "SpeechDataModule",
     "SpeechModule",
     "Tacotron2Module",
+    "Tacotron2Task",
     "Task",
     "UserError",
     "Utterance",
     "Voice",
+    "Wav2Vec2Task",
     "__version__",
     "load_config",
     "main",

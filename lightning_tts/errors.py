@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from lightning_tts.log import logger
 
@@ -26,7 +27,11 @@ class Stopped(RunError):
 
 
 def warn(message: str) -> None:
+    """On the `lightning_tts` logger."""
     logger.warning(message)
+
+
+warn_once = cache(warn)
 
 
 def first_line(error: BaseException) -> str:

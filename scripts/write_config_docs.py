@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from lightning_tts.config import load_config
-from lightning_tts.config.loading import CONFIG_DIR
-from lightning_tts.config.merging import flatten, merge, read_yaml
+from lightning_tts.config.merging import CONFIG_DIR, flatten, merge, read_yaml
 from lightning_tts.config.rules import RULES, describe_rule, settings_of
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"

@@ -5,9 +5,9 @@ import re
 import torch
 import torchaudio
 
-from lightning_tts.config.models import Tacotron2Config
 from lightning_tts.config.schema import Config, RecipeConfig
-from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
+from lightning_tts.saved_models.folder import save_model
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
 
@@ -78,7 +78,7 @@ def write_random_voice(folder, letters=" .,abc", speakers=(), stop_bias=-99, **s
     network.decoder.stop.bias.data.fill_(stop_bias)
     network.decoder.score.weight.data *= 5
     network.decoder.frames.weight.data *= 5
-    save_model(folder, SavedModel(task, network))
+    save_model(folder, task.config, task.symbols.names, network.state_dict(), 0)
     return folder
 
 

@@ -20,7 +20,8 @@ from click.testing import CliRunner
 from lightning_tts.cli import main
 from lightning_tts.config import load_config
 from lightning_tts.corpora.preparation.prepare import prepare
-from lightning_tts.tasks import make_task
+from lightning_tts.data.sampler import Sharding, make_sampler
+from lightning_tts.tasks import Batch, make_task
 
 ROOT = Path(__file__).parents[1]
 STEPS = 8
@@ -73,6 +74,21 @@ def prepared(root, *overrides, recipe="ljspeech"):
     """The corpus as training would see it, with nothing held out."""
     config = load_config(recipe, [], [f"data.root={root}", "data.dev_fraction=0", *overrides])
     return prepare(make_task(config))
+
+
+def make_batch(features, num_frames, tokens, num_tokens):
+    lengths = {"features": num_frames, "tokens": num_tokens}
+    return Batch({"features": features, "tokens": tokens}, lengths)
+
+
+def generate(network, tokens, num_tokens, max_frames, window=False, **more):
+    batch = Batch({"tokens": tokens, "max_frames": max_frames, **more}, {"tokens": num_tokens})
+    return network.generate(batch, window)
+
+
+def training_shards(utterances, config, rank=0, num_ranks=1, after_step=0):
+    updates = make_sampler(utterances, config).updates(after_step)
+    return (Sharding(rank, num_ranks).training_shard(update, utterances) for update in updates)
 
 
 def texts(corpus):
@@ -186,6 +202,14 @@ class Run:
 
 def train(*arguments, status=0, **options):
     return Run(*arguments, **options).wait(status)
+
+
+def run_script(script, *arguments):
+    """Its standard output. It must succeed."""
+    command = [sys.executable, script, *arguments]
+    return subprocess.check_output(
+        command, encoding="utf-8", env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
+    )
 
 
 def assert_same_updates(run, baseline):

@@ -7,10 +7,11 @@ from support import ROOT
 
 import lightning_tts
 from lightning_tts.config import load_config
-from lightning_tts.config.loading import CONFIG_DIR, SAMPLE_DIR
-from lightning_tts.config.models import Wav2Vec2Config
+from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.config.merging import CONFIG_DIR
 from lightning_tts.config.rules import settings_of
 from lightning_tts.corpora.preparation.prepare import prepare
+from lightning_tts.models.wav2vec2.settings import Wav2Vec2Config
 from lightning_tts.tasks import make_task
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*/README.md")]

@@ -90,6 +90,6 @@ def test_the_python_page_works(readers_files):
     run(["train", "ljspeech"])
     assert re.search(r"CER %.*\ntest +\d+ ", run(["train", "an4"]))  # It ends with its test table.
     for program in blocks("docs/python.md", "python"):
-        exec(program, {})
+        exec(program, {"__name__": "__main__"})
     assert (readers_files / "my-model/model.json").exists()
     assert "dev/cer" in next(readers_files.glob("logs/*/*/metrics.csv")).read_text("utf-8")

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_tts.cli.evaluate import evaluate, export
+from lightning_tts.cli.evaluate import evaluate
+from lightning_tts.cli.export import export
 from lightning_tts.cli.options import Commands
 from lightning_tts.cli.rank import rank
 from lightning_tts.cli.recipes import check, doctor, plan, train, without_recipe
@@ -31,7 +32,8 @@ def train_recipe(
 ) -> None:
     """Run `lightning-tts train` with this process's arguments, and exit.
 
-    A first argument of `evaluate`, `export`, `plan` or `check` runs that command instead.
+    A first argument of `evaluate`, `transcribe`, `synthesize`, `export`, `plan` or `check` runs
+    that command instead.
     Given a task, callbacks or a logger, each rank runs the calling script again up to this call.
 
     Args:
@@ -41,7 +43,7 @@ def train_recipe(
     """
     loggers = logger if isinstance(logger, (list, tuple)) else [logger] if logger else []
     commands = {command.name: without_recipe(command) for command in (train, plan, check)}
-    commands |= {"evaluate": evaluate, "export": export}
+    commands |= {command.name: command for command in (evaluate, export, transcribe, synthesize)}
     name, arguments = "train", sys.argv[1:]
     if arguments and arguments[0] in commands:
         name, *arguments = arguments

@@ -1,4 +1,4 @@
-"""The commands that take any kind of trained model: `evaluate` and `export`."""
+"""The `evaluate` command."""
 
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,6 @@ import click
 from lightning_tts.cli import options
 from lightning_tts.cli.options import Command
 from lightning_tts.cli.search import search_of, search_options
-from lightning_tts.errors import UserError
-from lightning_tts.files import require_new_folder
-from lightning_tts.log import logger
 
 
 @click.command(cls=Command)
@@ -19,6 +16,7 @@ from lightning_tts.log import logger
 @click.option("--split", metavar="NAME", help="Score this set alone, such as dev.")
 @options.devices
 @options.checkpoint
+@options.language
 @search_options
 @click.option(
     "--trn", type=options.FOLDER, help="Write references and transcripts there, for sclite."
@@ -40,6 +38,7 @@ def evaluate(
     split: str | None,
     devices: int | None,
     checkpoint: str,
+    language: str | None,
     trn: Path | None,
     whisper: str | None,
     vocoder: str | None,
@@ -61,46 +60,9 @@ def evaluate(
     given = {name: value for name, value in given.items() if value is not None}
     if not attention_window:
         given["attention_window"] = False
-    task, result = evaluate(
-        Job(model, checkpoint, options.working_devices(devices), memory_limit, given), data, split
-    )
+    job = Job(model, checkpoint, options.working_devices(devices), memory_limit, given, language)
+    result = evaluate(job, data, split)
     if as_json:
         options.print_json(result)
     else:
-        click.echo(format_scores(task, result))
-
-
-@click.command(cls=Command)
-@options.model
-@click.argument("target", type=Path, metavar="FOLDER|FILE.onnx")
-@options.checkpoint
-@options.vocoder
-def export(model: Path, target: Path, checkpoint: str, vocoder: str | None) -> None:
-    """Save MODEL in a new FOLDER, or as an ONNX file.
-
-    A voice's ONNX file is for Piper, and needs a vocoder. A wav2vec2 model's folder is one that
-    transformers loads. MODEL may also be a Tacotron2 file of NVIDIA's.
-    """
-    is_onnx = target.suffix.lower() == ".onnx"
-    if not is_onnx:
-        require_new_folder(target)
-
-    from lightning_tts.inference import Recognizer, Voice
-    from lightning_tts.runs.checkpoints import is_our_checkpoint
-    from lightning_tts.saved_models.folder import load_model, load_task, save_model
-    from lightning_tts.tasks import CTCTask, Tacotron2Task
-
-    task = None if model.is_file() and not is_our_checkpoint(model) else load_task(model)
-    if task is None or isinstance(task, Tacotron2Task):
-        Voice.load(model, device="cpu", vocoder=vocoder, checkpoint=checkpoint).export(target)
-    elif vocoder:
-        raise UserError(
-            f"{model}: holds a {task.settings.display_name}, which has no use for a vocoder."
-        )
-    elif isinstance(task, CTCTask):
-        Recognizer.load(model, device="cpu", checkpoint=checkpoint).export(target)
-    elif is_onnx:
-        raise UserError(f"{target}: only voices and recognisers export to ONNX. Name a folder.")
-    else:
-        save_model(target, load_model(model, checkpoint))
-    logger.info(f"Wrote {target}.")
+        click.echo(format_scores(result))

@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from lightning_tts import __version__
-from lightning_tts.config.inherited import is_shipped
 from lightning_tts.config.units import AUTO, parse_memory
 from lightning_tts.errors import RunError, Stopped
 from lightning_tts.log import log_to_console, logger
+from lightning_tts.model_files.description import is_shipped
 from lightning_tts.model_files.hub import is_hub_model
+from lightning_tts.version import __version__
 
 
 class Command(click.Command):
@@ -97,10 +97,13 @@ def model_path(ctx: click.Context, parameter: click.Parameter, path: Path | None
 model = click.argument("model", type=Path, callback=model_path)
 checkpoint = click.option(
     "--checkpoint",
-    type=click.Choice(["last", "best", "average"]),
+    metavar="last|best|average[:N]",
     default="last",
     show_default=True,
-    help="`average` is the mean of the kept checkpoints' weights.",
+    help="`average` is the mean of the weights of the late checkpoints, or of the newest N.",
+)
+language = click.option(
+    "--language", metavar="CODE", help="Of the speech, such as de.  [default: the model's]"
 )
 vocoder = click.option(
     "--vocoder",

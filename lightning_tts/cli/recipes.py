@@ -1,6 +1,7 @@
 """The commands that take a recipe, and `doctor`."""
 
 import sys
+import tempfile
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from lightning_tts.cli.options import Command
 from lightning_tts.cli.rank import run_rank
 from lightning_tts.config.loading import load_config, load_run_config
 from lightning_tts.config.units import AUTO
-from lightning_tts.errors import UserError, warn
+from lightning_tts.errors import UserError
 from lightning_tts.gc_pause import paused_gc
 from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.placement import check_placement, given_placement
@@ -49,7 +50,8 @@ def train(
     entrypoint = _entrypoint(recipe)
     ignore_output_errors()
     config, placement = load_run_config(entrypoint.recipe, presets, overrides), given_placement()
-    check_placement(placement, devices, num_nodes)
+    devices, accelerator = devices or config.trainer.devices, config.trainer.accelerator
+    check_placement(placement, devices, num_nodes or config.trainer.num_nodes)
 
     with ExitStack() as stack:
         if not placement:  # They import their libraries while we import ours and read the corpus.
@@ -58,10 +60,19 @@ def train(
             from lightning_tts.launch import start
             from lightning_tts.launch.devices import choose_devices, device_for
 
-        names = [device_for(placement)] if placement else choose_devices(devices or 1)
+        names = (
+            [device_for(placement, accelerator)]
+            if placement
+            else choose_devices(devices or 1, accelerator)
+        )
         if download:
             start.download(load_config(entrypoint.recipe, presets, overrides, sample=False))
             config = load_run_config(entrypoint.recipe, presets, overrides)
+        if config.trainer.fast_dev_run:
+            if placement:
+                raise UserError("trainer.fast_dev_run: start it without torchrun or srun.")
+            config.run.dir = stack.enter_context(tempfile.TemporaryDirectory())
+            config.trainer.max_steps = 1
         if placement:
             run_rank(config, entrypoint, placement, names[0])
         run, scores_test_sets = stack.enter_context(start.opened_run(config, entrypoint))
@@ -74,8 +85,8 @@ def _score_test_sets(folder: Path, device: str, memory_limit: str | None) -> Non
     from lightning_tts.evaluation.evaluate import Job, evaluate
     from lightning_tts.evaluation.tables import format_scores
 
-    task, result = evaluate(Job(folder, "last", [device], (memory_limit or AUTO).partition(",")[0]))
-    logger.info(format_scores(task, result | {"worst": []}))
+    result = evaluate(Job(folder, "last", [device], (memory_limit or AUTO).partition(",")[0]))
+    logger.info(format_scores(result | {"worst": []}))
 
 
 def _entrypoint(recipe: str) -> Entrypoint:
@@ -120,11 +131,11 @@ def plan(
     from lightning_tts.launch.start import sample_notice
     from lightning_tts.training.plan import format_plan, make_plan
 
-    device = torch.device(choose_devices(1)[0])
+    device = torch.device(choose_devices(1, config.trainer.accelerator)[0])
     require_working_card(device)
     for line in sample_notice(config):
         click.echo(line, err=True)
-    result = make_plan(config, device, devices or 1, card)
+    result = make_plan(config, device, devices or config.trainer.devices or 1, card)
     if as_json:
         options.print_json(result)
     if not result["fits"]:
@@ -169,12 +180,12 @@ def check(
     from lightning_tts.corpora.checks.signals import check_signals
     from lightning_tts.corpora.preparation.prepare import prepare
     from lightning_tts.launch.start import sample_notice
-    from lightning_tts.tasks import make_task
-    from lightning_tts.text.symbols import Symbols
+    from lightning_tts.tasks import Speaks, make_task
+    from lightning_tts.vocoders.downloads import warn_if_no_vocoder_fits
 
     for line in sample_notice(config):
         click.echo(line, err=True)
-    corpus = prepare(make_task(config))
+    corpus = prepare(task := make_task(config))
     if not headers_only:
         corpus.problems += check_signals(corpus.utterances)
     fits = []
@@ -203,8 +214,8 @@ def check(
         click.echo("\n".join(lines))
     if corpus.refusal:
         raise UserError(corpus.refusal)
-    for message in make_task(config, Symbols(corpus.symbols)).training_warnings(corpus.train):
-        warn(message)
+    if isinstance(task, Speaks):
+        warn_if_no_vocoder_fits(config)
     if export is not None:
         from lightning_tts.data.cuts import export_cuts
 

@@ -29,6 +29,7 @@ _channel = click.option(
     "-o", "--output", type=options.FILE, help="A UTF-8 file, in place of standard output."
 )
 @_channel
+@options.language
 @search_options
 @options.memory_limit
 def transcribe(
@@ -37,6 +38,7 @@ def transcribe(
     form: str,
     output: Path | None,
     channel: int | None,
+    language: str | None,
     memory_limit: str | None,
     **search: Any,
 ) -> None:
@@ -64,6 +66,7 @@ def transcribe(
         device=options.working_devices()[0],
         memory_limit=memory_limit,
         search=search_of(search),
+        language=language,
     )
     lines: list[str] = []
     write, num_failed = lines.append if output else click.echo, 0
@@ -92,6 +95,7 @@ def transcribe(
 @click.argument("audio", type=options.FILE)
 @click.argument("text_file", type=options.FILE)
 @_channel
+@options.language
 @options.memory_limit
 @options.as_json
 def align(
@@ -99,6 +103,7 @@ def align(
     audio: Path,
     text_file: Path,
     channel: int | None,
+    language: str | None,
     memory_limit: str | None,
     as_json: bool,
 ) -> None:
@@ -110,7 +115,7 @@ def align(
         raise UserError(f"{text_file}: holds subtitles. Give plain text, or use `segment`.")
     text = decode_unicode(text_file.read_bytes(), text_file)
     device = options.working_devices()[0]
-    recognizer = Recognizer.load(model, device=device, memory_limit=memory_limit)
+    recognizer = Recognizer.load(model, device=device, memory_limit=memory_limit, language=language)
     words = recognizer.align(audio, text, channel=channel)
     if as_json:
         options.print_json({"words": [word.as_json() for word in words]})

@@ -2,40 +2,41 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 import yaml
 
-from lightning_tts.config.inherited import (
-    SHIPPED_VOICE,
-    inherited_settings,
-    inherited_text_settings,
-    inherited_tuning_settings,
-    is_shipped,
-)
 from lightning_tts.config.lists import format_paths, parse_paths
-from lightning_tts.config.merging import Layer, flatten, merge, read_yaml
-from lightning_tts.config.models import MODEL_SCHEMAS
-from lightning_tts.config.resuming import kept_settings
+from lightning_tts.config.merging import (
+    CONFIG_DIR,
+    PACKAGE_DIR,
+    Layer,
+    config_from_dict,
+    flatten,
+    merge,
+    read_yaml,
+)
+from lightning_tts.config.pretrained import config_of, describe_init_from, weight_settings
+from lightning_tts.config.rules import settings_of
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError, warn
-from lightning_tts.model_files.hub import is_hub_model
+from lightning_tts.log import logger
+from lightning_tts.model_files.description import is_shipped
+from lightning_tts.registry import BUILT_IN_TASKS, OWN_TASKS, is_known_task, settings_class
 
-PACKAGE_DIR = Path(__file__).parents[1]
-# A wheel holds configs/ inside the package; a checkout, beside it.
-CONFIG_DIR = next(
-    p for p in (PACKAGE_DIR / "configs", PACKAGE_DIR.parent / "configs") if p.is_dir()
-)
 SAMPLE_DIR = PACKAGE_DIR / "samples"
-UNTIL_LAST_EPOCH = 2**31 - 1  # a number of steps that `trainer.max_epochs` is yet to settle
+UNSETTLED_STEPS = 2**31 - 1  # a number of steps that waits for the corpus to be counted
 _MAX_CORPORA_IN_RUN_NAME = 4
+_SAMPLE_PRESETS = ("small", "sample")
 
 
 class OwnTask(Protocol):
     """What loading needs of a `Task` subclass."""
 
     name: str
+    extends: tuple[str, ...]
     defaults: Mapping[str, Any]
 
 
@@ -54,17 +55,33 @@ def load_config(
         overrides: "key=value" strings, which win over all else.
         sample: With no corpus given and none in the default place, use the bundled sample.
     """
-    return _Sources(recipe, presets, overrides, sample).new_run()
+    config = _Sources(recipe, presets, overrides, sample).new_run()
+    if uses_sample(config):
+        plain = _values(_Sources(recipe, presets, overrides, sample=False).merged())
+        sampled = _values(_Sources(recipe, presets, overrides, sample=True).merged())
+        config.set_by_sample = {
+            key: (x, plain[key]) for key, x in sampled.items() if x != plain[key]
+        }
+    return config
 
 
 def load_run_config(
     recipe: str | OwnTask, presets: Sequence[str], overrides: Sequence[str]
 ) -> Config:
-    """As `load_config`, but a run that has begun takes its defaults from its stored config."""
+    """As `load_config`, but a run that has begun keeps every setting that is not set again."""
     sources = _Sources(recipe, presets, overrides, sample=True)
-    if not any(sources.run.glob("checkpoints/*.ckpt")):
-        return sources.new_run()
-    return sources.resumed_run(read_config(sources.run / "config.yaml"))
+    if any(sources.run.glob("checkpoints/*.ckpt")) and not sources.is_trial:
+        return sources.resumed_run(read_config(sources.run / "config.yaml"))
+    return sources.new_run()
+
+
+def drop_sample_settings(config: Config) -> None:
+    """Undo, in place, the presets that came with the bundled sample, since other data is used."""
+    values = _values(config)
+    for key, (sampled, plain) in config.set_by_sample.items():
+        if values[key] == sampled:
+            section, name = key.split(".")
+            setattr(getattr(config, section), name, plain)
 
 
 class _Sources:
@@ -73,85 +90,100 @@ class _Sources:
     def __init__(
         self, recipe: str | OwnTask, presets: Sequence[str], overrides: Sequence[str], sample: bool
     ) -> None:
-        base = _recipe_settings(recipe)
-        self.known = {
-            path.stem: read_yaml(path) for path in (CONFIG_DIR / "presets").glob("*.yaml")
-        }
-        recipe_presets = base.pop("presets", {})
-        self.known |= recipe_presets
-        self.base = flatten(base)
-        self.name, self.task = base["recipe"]["name"], base["recipe"]["task"]
-        self.presets = list(presets)
-        self.overrides = dict(map(_split, overrides))
-        self._follow_task_of_presets(list(recipe_presets))
+        self.known = {x.stem: flatten(read_yaml(x)) for x in CONFIG_DIR.glob("presets/*.yaml")}
+        self.base: dict[str, Any] = {}
+        self.recipe_presets: list[str] = []
+        if isinstance(recipe, str):
+            self._add_recipe(_read_recipe(sample_name := recipe))
+        else:
+            self._add_own_task(recipe)
+            sample_name = "".join(recipe.extends[:1])
+        self.name, self.task = self.base["recipe.name"], self.base["recipe.task"]
+        self.presets, self.overrides = list(presets), dict(map(_split, overrides))
+        stated = [self._preset(name)[1].get("recipe.task") for name in presets]
+        self.stated_task = next(filter(None, reversed(stated)), None)
+        if has_other_task := self.stated_task not in (None, self.task):
+            self._change_task(str(self.stated_task))
 
-        config = self._merge()
+        # Not merged yet: a resumed run's settings may be those of the task that it has stored.
+        values = self.base.copy()
+        for _, layer in (*map(self._preset, presets), ("", self.overrides)):
+            values |= layer
+        keys = ("recipe.", "run.", "data.root", "model.init_from", "trainer.fast_dev_run")
+        config = merge(self.task, [("", {k: x for k, x in values.items() if k.startswith(keys)})])
         if (config.recipe.name, config.recipe.task) != (self.name, self.task):
             raise UserError(f"recipe.name and recipe.task must be those of the {self.name} recipe.")
-        if not (config.data.root or config.recipe.default_root):
-            raise UserError("there is no corpus to train on. Set data.root=PATH.")
-        self.roots = _corpus_paths("data.root", config.data.root or config.recipe.default_root)
+        self.is_trial = config.trainer.fast_dev_run
+        root = config.data.root or config.recipe.default_root
+        self.roots = _corpus_paths("data.root", root) if root else []
         corpus_name = "+".join(root.name for root in self.roots[:_MAX_CORPORA_IN_RUN_NAME])
-        if (
-            sample
-            and config.data.root is None
-            and not (self.roots[0].is_dir() and any(self.roots[0].iterdir()))
-        ):
-            presets = [preset for preset in presets if preset not in ("small", "sample")]
-            self.presets = ["small", "sample", *presets]
-            self.roots, corpus_name = [(SAMPLE_DIR / self.name).resolve()], "synthetic-sample"
+        if sample and root and not config.data.root and not any(self.roots[0].glob("*")):
+            presets = [preset for preset in presets if preset not in _SAMPLE_PRESETS]
+            self.presets = [*_SAMPLE_PRESETS, *presets]
+            self.roots, corpus_name = [(SAMPLE_DIR / sample_name).resolve()], "synthetic-sample"
         labels = [Path(preset).stem for preset in presets]
         self.source = config.model.init_from and _path("model.init_from", config.model.init_from)
-        if self.source and is_shipped(self.source) and SHIPPED_VOICE in self.known:
+        if self.source and is_shipped(self.source) and self.source.name in self.known:
             # After the recipe's sizes, and before the user's own files.
-            first = [name for name in self.presets if name in ("small", "sample")]
-            self.presets = list(dict.fromkeys([*first, "tune", SHIPPED_VOICE, *self.presets]))
-        if self.source and not self._has_other_task:
+            first = [name for name in self.presets if name in _SAMPLE_PRESETS]
+            self.presets = list(dict.fromkeys([*first, "tune", self.source.name, *self.presets]))
+        if self.source and not has_other_task:
             labels = [label for label in labels if label != "tune"] + ["tuned"]
         self.run = _path(
             "run.dir", config.run.dir or Path("runs", "-".join([self.name, corpus_name, *labels]))
         )
 
-    def _follow_task_of_presets(self, recipe_presets: list[str]) -> None:
+    def _add_recipe(self, tree: Mapping[str, Any]) -> None:
+        self.base |= flatten({key: x for key, x in tree.items() if key != "presets"})
+        for name, preset in tree.get("presets", {}).items():
+            self.known[name] = flatten(preset)
+            self.recipe_presets.append(name)
+
+    def _add_own_task(self, task: OwnTask) -> None:
+        if task.name not in BUILT_IN_TASKS:
+            OWN_TASKS[task.name] = task  # Another class of this name may have been defined since.
+        if task.extends:
+            self._add_recipe(_read_recipe(task.extends[0]))
+        for preset in task.extends[1:]:
+            self._drop_model_settings()
+            self.base |= self.known[preset]
+        self._add_recipe(task.defaults)
+        self.base |= {"recipe.name": task.name, "recipe.task": task.name}
+
+    def _change_task(self, task: str) -> None:
         """A preset may bring another model of the same kind. The recipe's own sizes then go."""
-        layers = [values for _, values in map(self._preset, self.presets)]
-        task = next((x["recipe.task"] for x in layers[::-1] if "recipe.task" in x), self.task)
-        self._has_other_task = task != self.task
-        if task == self.task:
-            if "lora" in self.presets:
-                raise UserError("--config lora needs --config wav2vec2 before it.")
-            return
-        if (
-            task not in MODEL_SCHEMAS
-            or MODEL_SCHEMAS[task].display_name != MODEL_SCHEMAS[self.task].display_name
-        ):
+        kinds = {settings_class(x).display_name for x in (task, self.task) if is_known_task(x)}
+        if not is_known_task(task) or len(kinds) > 1 or self.task in OWN_TASKS:
             raise UserError(f"the {self.name} recipe cannot train a {task} model.")
         self.task = task
+        self._drop_model_settings()
 
-        def without_model(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: x for key, x in flatten(values).items() if not key.startswith("model.")}
-
-        self.base = without_model(self.base)
-        self.known |= {name: without_model(self.known[name]) for name in recipe_presets}
+    def _drop_model_settings(self) -> None:
+        for layer in (self.base, *(self.known[name] for name in self.recipe_presets)):
+            for key in [key for key in layer if key.startswith("model.")]:
+                del layer[key]
 
     def new_run(self) -> Config:
-        first, last = {}, {}
-        if self.source:
-            # A run that has begun no longer needs its source, which may have changed or gone.
-            has_begun = any(self.run.glob("checkpoints/*.ckpt")) and (self.run / "model").is_dir()
-            parent = self.run if has_begun else self.source
-            last = inherited_settings(parent, self.task)
-            first = inherited_text_settings(parent)
+        first, inherited, given = {}, {}, self._given()
+        if self.source and (found := describe_init_from(self.source, self.task)):
+            source = config_of(found, self.source)
+            first = {key: x for key, x in flatten(found.config).items() if key.startswith("text.")}
+            inherited = weight_settings(source)
             if "tune" in self.presets:
-                self.base |= inherited_tuning_settings(parent)
-        config = self._complete(first, last)
-        given = self._given()
+                self.base |= source.model.tuning_settings(found.step)
+        config = self.merged(first, inherited)
+        values = _values(config)
+        if needed := " ".join(f"{key}={x}" for key, x in inherited.items() if values[key] != x):
+            raise UserError(f"model.init_from={self.source}: these weights need {needed}.")
+        if config.trainer.max_epochs:
+            steps = {"trainer.max_steps", "optim.decay_steps"} - given.keys()
+            config = self.merged(first, inherited | dict.fromkeys(steps, UNSETTLED_STEPS))
+        if "optim.decay_steps" not in given and "trainer.max_steps" in given:
+            config.optim.decay_steps = max(config.optim.decay_steps, config.trainer.max_steps)
         for key in given:
             if key.startswith(config.model.refused) and _differs_from_default(config, key):
-                raise UserError(
-                    f"{key}={given[key]}: means nothing to a {config.model.display_name}. Remove "
-                    "it."
-                )
+                kind = config.model.display_name
+                raise UserError(f"{key}={given[key]}: means nothing to a {kind}. Remove it.")
         # A run's own config.yaml lists every key, and may be passed back.
         is_whole_config = "format_version" in given
         unused = [
@@ -161,40 +193,64 @@ class _Sources:
         ]
         if unused:
             warn(f"with the other settings, these have no effect: {', '.join(unused)}.")
-        return config
+        config.data.root = format_paths(self.roots) if self.roots else None
+        return self._completed(config, self.presets)
 
     def resumed_run(self, stored: Config) -> Config:
-        if stored.recipe.task != self.task:
-            return self.new_run()  # which the run folder refuses
-        return self._complete({}, kept_settings(stored, self._complete({}, {}), self._given()))
-
-    def _complete(self, first: dict[str, Any], last: dict[str, Any]) -> Config:
-        if self._merge().trainer.max_epochs:
-            steps = {"trainer.max_steps", "optim.decay_steps"} - self._given().keys()
-            last = dict.fromkeys(steps, UNTIL_LAST_EPOCH) | last
-        config = self._merge(first, last)
-        names = [
-            config.recipe.presets or "",
-            *(name for name in self.presets if name in self.known),
-        ]
-        config.recipe.presets = " ".join(dict.fromkeys(" ".join(names).split())) or "none"
-        config.data.root, config.run.dir = format_paths(self.roots), str(self.run)
-        if self.source:
-            is_name = not self.source.exists() and (
-                is_hub_model(self.source) or is_shipped(self.source)
+        before, given = _values(stored), self._given()
+        task = self.stated_task or (stored.recipe.task if stored.recipe.name == self.name else "")
+        if task != stored.recipe.task:
+            raise UserError(
+                f"{self.run} holds a run that cannot go on, since it would learn something else: "
+                f"it trains the {stored.recipe.name} recipe's {stored.recipe.task} model. "
+                "Set another run.dir to start a new run."
             )
-            source = self.source.as_posix() if is_name else self.source.resolve()
-            config.model.init_from = str(source)
+        # A preset that the run has had is not applied again: a later release may have changed it.
+        had = [*_SAMPLE_PRESETS[: 2 * _is_sample(self.roots)], *self._had_presets(stored)]
+        added = [name for name in self.presets if name in self.known and name not in had]
+        length: dict[str, Any] = {}
+        if given.keys() & {"trainer.max_steps", "trainer.max_epochs"}:
+            length = {"trainer.max_epochs": None}
+            length |= dict.fromkeys(("trainer.max_steps", "optim.decay_steps"), UNSETTLED_STEPS)
+        inherited = weight_settings(stored) if stored.model.init_from else {}
+        layers = [("", x) for x in (length, given, inherited, self.overrides)]
+        config = merge(task, [("", before), *map(self._preset, added), *layers])
+        if config.trainer.max_steps == UNSETTLED_STEPS and not config.trainer.max_epochs:
+            config.trainer.max_steps = stored.trainer.max_steps
+        # The sample moves with the package, and the recipe's default place with the project.
+        has_moved = not all(map(Path.exists, _corpus_paths("data.root", before["data.root"])))
+        is_default = self.roots and uses_sample(stored) == _is_sample(self.roots)
+        if "data.root" in given or (has_moved and is_default):
+            config.data.root = format_paths(self.roots)
+        if task == self.task and not stored.model.init_from:
+            today, now = _values(self.merged()), _values(config)
+            keys = [key for key in now if not key.startswith(("recipe.", "run.", "data.root"))]
+            kept = [f"{key}={now[key]}" for key in keys if today[key] != now[key] == before[key]]
+            if kept := [x for x in kept if x.partition("=")[0] not in given]:
+                logger.info(f"This run keeps its own {' '.join(kept)}.")
+        return self._completed(config, added)
+
+    def _had_presets(self, stored: Config) -> list[str]:
+        # The first release did not record them.
+        return self.presets if stored.recipe.presets is None else stored.recipe.presets.split()
+
+    def _completed(self, config: Config, presets: Sequence[str]) -> Config:
+        """With the presets recorded, and paths in full."""
+        names = [*(config.recipe.presets or "").split(), *(x for x in presets if x in self.known)]
+        config.recipe.presets = " ".join(dict.fromkeys(x for x in names if x != "none")) or "none"
+        config.run.dir = str(self.run)
+        if config.model.init_from:
+            source = _path("model.init_from", config.model.init_from)
+            config.model.init_from = str(source.resolve()) if source.exists() else source.as_posix()
         for key in ("noise", "reverb"):
             if (folder := getattr(config.augment, key)) is not None:
                 setattr(config.augment, key, str(_path(f"augment.{key}", folder).resolve()))
-        if config.data.dev is not None:
-            config.data.dev = format_paths(_corpus_paths("data.dev", config.data.dev))
-        if config.data.test is not None:
-            config.data.test = format_paths(_corpus_paths("data.test", config.data.test))
+        for key in ("dev", "test"):
+            if (paths := getattr(config.data, key)) is not None:
+                setattr(config.data, key, format_paths(_corpus_paths(f"data.{key}", paths)))
         return config
 
-    def _merge(self, first: Mapping[str, Any] = {}, last: Mapping[str, Any] = {}) -> Config:
+    def merged(self, first: Mapping[str, Any] = {}, last: Mapping[str, Any] = {}) -> Config:
         """`first` goes under the recipe, and `last` over all but the overrides."""
         layers = [("", dict(first)), (self.name, self.base), *map(self._preset, self.presets)]
         return merge(self.task, [*layers, ("", dict(last)), ("", self.overrides)])
@@ -211,41 +267,48 @@ class _Sources:
 
     def _preset(self, name: str) -> Layer:
         if name in self.known:
-            return name, flatten(self.known[name])
+            return name, self.known[name]
         if not Path(name).is_file():
             names = ", ".join(sorted(self.known))
             raise UserError(f"--config {name}: no such preset or file. The presets are {names}.")
-        return name, flatten(read_yaml(Path(name)))
+        return name, flatten(read_yaml(Path(name)), name)
+
+
+def can_be_smaller(config: Config) -> bool:
+    """Whether adding `--config small` would change the model."""
+    recipe = OWN_TASKS.get(config.recipe.name, config.recipe.name)
+    with suppress(UserError):
+        sources = _Sources(recipe, ["small"], [f"data.root={SAMPLE_DIR}"], sample=False)
+        has_sizes = any(key.startswith("model.") for key in sources.known["small"])
+        is_applied = "small" in (config.recipe.presets or "").split()
+        return has_sizes and not (is_applied or config.model.init_from)
+    return False
 
 
 def uses_sample(config: Config) -> bool:
-    return Path(config.data.root or "").parent == SAMPLE_DIR.resolve()
+    """Whether the bundled sample is its corpus."""
+    return _is_sample([Path(config.data.root or "")])
 
 
-def config_from_dict(stored: Mapping[str, Any], source: object) -> Config:
-    """The inverse of `dataclasses.asdict`, checked like any other input."""
-    values = flatten(stored)
-    if not isinstance(task := values.get("recipe.task"), str):
-        raise UserError(f"{source}: these are not a run's settings: recipe.task is missing.")
-    if task not in MODEL_SCHEMAS:
-        raise UserError(
-            f"{source}: belongs to the task {task!r}, which is not built in. Use the script that "
-            "defines it, as in `python train.py evaluate RUN`."
-        )
-    return merge(task, [(str(source), values)])
+def _is_sample(roots: Sequence[Path]) -> bool:
+    return any(root.parent.parts[-2:] == SAMPLE_DIR.parts[-2:] for root in roots)
 
 
 def read_config(path: Path) -> Config:
+    """A run's config.yaml."""
     return config_from_dict(read_yaml(path), path)
 
 
 def config_to_yaml(config: Config) -> str:
+    """The inverse of `read_config`."""
     return yaml.safe_dump(dataclasses.asdict(config), allow_unicode=True, sort_keys=False)
 
 
-def _recipe_settings(recipe: str | OwnTask) -> dict[str, Any]:
-    if not isinstance(recipe, str):
-        return {**recipe.defaults, "recipe": {"name": recipe.name, "task": recipe.name}}
+def _values(config: Config) -> dict[str, Any]:
+    return {key: value for key, value, _ in settings_of(config)}
+
+
+def _read_recipe(recipe: str) -> dict[str, Any]:
     recipes = sorted(path.stem for path in CONFIG_DIR.glob("*.yaml"))
     if recipe not in recipes:
         raise UserError(f"there is no recipe {recipe!r}. The recipes are {', '.join(recipes)}.")

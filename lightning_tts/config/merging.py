@@ -11,15 +11,33 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lightning_tts.config.lists import format_paths, parse_list
-from lightning_tts.config.models import MODEL_SCHEMAS
 from lightning_tts.config.rules import canonical_language, check_config, settings_of
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError
+from lightning_tts.registry import BUILT_IN_TASKS, is_known_task, settings_class
 
+PACKAGE_DIR = Path(__file__).parents[1]
+# A wheel holds configs/ inside the package; a checkout, beside it.
+CONFIG_DIR = next(
+    p for p in (PACKAGE_DIR / "configs", PACKAGE_DIR.parent / "configs") if p.is_dir()
+)
 # Where a layer of settings came from, and its dotted keys. Values may be unparsed text.
 Layer = tuple[str, dict[str, Any]]
 # Text in the schema, since programs and stored runs have one path there. YAML may give a list.
 _LISTS_AS_TEXT = re.compile(r"data\.(root|dev|test|splits\.\w+)")
+
+# Arguments of Lightning's Trainer that are not passed on, by a part of their names.
+_REFUSED_TRAINER_ARGUMENTS = {
+    "accumulate_grad": "an update is split into micro-batches already. Raise data.max_duration",
+    "gradient_clip": "the whole update's gradient is clipped, after its retries. Set "
+    "optim.clip_norm",
+    "limit_train_batches|overfit": "an epoch is the whole corpus. Set trainer.max_steps",
+    "val_check_interval|check_val": "validations go by updates. Set trainer.validate_every_n_steps",
+    "sync_batchnorm": "with batch statistics, what is learned would depend on the devices",
+    "use_distributed_sampler": "each rank takes its shard of the same planned update",
+    "default_root_dir": "a run keeps its files together. Set run.dir",
+    "logger|callbacks": "give it to `train_recipe` in a script",
+}
 
 
 class _Loader(yaml.BaseLoader):
@@ -39,6 +57,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """A file's nested settings, with every value still text."""
     try:
         content = yaml.load(path.read_bytes(), Loader=_Loader) or {}
     except OSError as error:
@@ -55,7 +74,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+def flatten(tree: Mapping[str, Any], source: object = "the settings") -> dict[str, Any]:
+    """Nested settings by dotted key."""
+
     def leaves(node: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in node.items():
             if isinstance(value, Mapping):
@@ -63,11 +84,17 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
             else:
                 yield prefix + key, value
 
-    return dict(leaves(tree, ""))
+    values: dict[str, Any] = {}
+    for key, value in leaves(tree, ""):
+        if key in values:
+            raise UserError(f"{source}: {key} is given twice, dotted and nested. Delete one.")
+        values[key] = value
+    return values
 
 
 def merge(task: str, layers: Sequence[Layer]) -> Config:
-    defaults = Config(model=MODEL_SCHEMAS[task]())
+    """The task's defaults under the layers, of which later ones win."""
+    defaults = Config(model=settings_class(task)())
     types = {key: field.type for key, _, field in settings_of(defaults)}
     tree: DictConfig = OmegaConf.structured(defaults)
     for source, values in layers:
@@ -76,9 +103,7 @@ def merge(task: str, layers: Sequence[Layer]) -> Config:
             if value == "" and any(known.startswith(f"{key}.") for known in types):
                 continue  # a section whose keys are all commented out
             if key not in types:
-                raise UserError(
-                    f"{place}unknown setting {key}. Did you mean {_nearest(key, types)}?"
-                )
+                raise UserError(place + _explain_unknown(key, types))
             if isinstance(value, list) and _LISTS_AS_TEXT.fullmatch(key):
                 value = format_paths(value)
             try:
@@ -90,6 +115,24 @@ def merge(task: str, layers: Sequence[Layer]) -> Config:
     config.text.language = canonical_language(config.text.language)
     check_config(config)
     return config
+
+
+def config_from_dict(stored: Mapping[str, Any], source: object) -> Config:
+    """The inverse of `dataclasses.asdict`, checked like any other input."""
+    values = flatten(stored)
+    if not isinstance(task := values.get("recipe.task"), str):
+        raise UserError(f"{source}: these are not a run's settings: recipe.task is missing.")
+    if not is_known_task(task):
+        raise UserError(
+            f"{source}: belongs to the task {task!r}, which is not built in. Use the script that "
+            "defines it, as in `python train.py evaluate RUN`."
+        )
+    return merge(task, [(str(source), values)])
+
+
+def has_preset(task: str) -> bool:
+    """Whether a preset of the task's name puts it in the place of a recipe's own task."""
+    return (CONFIG_DIR / f"presets/{task}.yaml").is_file()
 
 
 def _literal(value: Any, kind: Any) -> Any:
@@ -114,6 +157,16 @@ def _kind(kind: Any) -> str:
     words = {"list[str]": "a list of names", "list": "a list of numbers", "int": "a whole number"}
     words |= {"float": "a number", "bool": "true or false", "str": "text"}
     return next((word for name, word in words.items() if name in str(kind)), str(kind))
+
+
+def _explain_unknown(key: str, keys: Mapping[str, Any]) -> str:
+    for pattern, why in _REFUSED_TRAINER_ARGUMENTS.items():
+        if re.match(rf"trainer\.({pattern})", key):
+            return f"{key} cannot be set: {why}."
+    for task in filter(has_preset, BUILT_IN_TASKS):
+        if key in (name for name, _, _ in settings_of(settings_class(task)(), "model.")):
+            return f"{key} needs --config {task} before it."
+    return f"unknown setting {key}. Did you mean {_nearest(key, keys)}?"
 
 
 def _nearest(key: str, keys: Mapping[str, Any]) -> str:

@@ -10,7 +10,7 @@ from unicode_rbnf import RbnfEngine
 
 from lightning_tts.config.lists import parse_paths
 from lightning_tts.config.schema import CONFIG_FORMAT_VERSION, Config, Rule
-from lightning_tts.config.units import parse_memory, parse_schedule, parse_seconds
+from lightning_tts.config.units import parse_batch_limit, parse_memory, parse_seconds
 from lightning_tts.errors import UserError, require_format
 
 RULES: dict[str, tuple[Callable[[Any, Any], bool], str]] = {
@@ -82,7 +82,7 @@ def canonical_language(code: str) -> str:
 _PARSERS: dict[str, Callable[[str], object]] = {
     "memory.limit": _check_limits,
     "trainer.max_time": parse_seconds,
-    "model.reduction_schedule": parse_schedule,
+    "trainer.limit_val_batches": parse_batch_limit,
     "text.language": _check_language,
     "data.encoding": "x".encode,
 }
@@ -90,6 +90,12 @@ _PARSERS: dict[str, Callable[[str], object]] = {
 
 def _relations(config: Config) -> Iterator[Rule]:
     data, features = config.data, config.features
+    yield (
+        "trainer.strategy",
+        config.trainer.strategy in ("auto", "ddp", "ddp_find_unused_parameters_true"),
+        "must be auto or ddp. The supervisor starts the ranks, and each must be able to redo its "
+        "shard with no collective, which sharded strategies rule out",
+    )
     yield "augment.speeds", bool(config.augment.speeds), "list at least one speed, as in [1.0]"
     snr_db = config.augment.noise_snr_db
     is_range = len(snr_db) == 2 and snr_db[0] <= snr_db[1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar
 
 CONFIG_FORMAT_VERSION = 1
@@ -15,12 +16,13 @@ def setting(default: Any, doc: str, **rules: Any) -> Any:
     return field(default=default, metadata={"doc": doc, **rules})
 
 
+fixed = partial(setting, is_inherited=True)  # The weights depend on it.
+
+
 @dataclass
 class RecipeConfig:
     name: str = setting("", "The recipe that these settings belong to.")
-    task: str = setting(
-        "tts", "The kind of model: `tts`, `asr`, `wav2vec2`, or your own task's name."
-    )
+    task: str = setting("tts", "The kind of model: a built-in task's name, or your own task's.")
     presets: str | None = setting(None, "The presets that were applied. It is filled in.")
     default_root: str = setting("", "Where the corpus is looked for when `data.root` is not set.")
     download_url: str | None = setting(None, "The archive that `--download` fetches.")
@@ -159,8 +161,8 @@ class ModelConfig:
 
     init_from: str | None = setting(
         None,
-        "Start from these weights: a run, a saved model, `english-small`, a Tacotron2 file of "
-        "NVIDIA's, or with `--config wav2vec2` a Hugging Face model.",
+        "Start from these weights: a run, a checkpoint, a saved or shipped model, or another "
+        "program's model that the task can read.",
     )
     use_dropout: bool = setting(True, "`false` sets every dropout probability to 0.")
     dropout: float = setting(0.1, "Dropout in the convolutions or blocks.", least=0, most=0.9)
@@ -173,10 +175,13 @@ class ModelConfig:
         """Keys that have no effect, given the other settings."""
         return ("trainer.align_by_step",)
 
-    @classmethod
-    def of_published_file(cls) -> "ModelConfig | None":
-        """The settings of another program's checkpoint, if the task can import one."""
-        return None
+    def memory_remedies(self) -> list[str]:
+        """Changes to these settings that lower the memory of one utterance."""
+        return []
+
+    def tuning_settings(self, step: int) -> dict[str, Any]:
+        """By dotted key, the defaults of a `tune` run that starts from this model at that step."""
+        return {}
 
 
 @dataclass
@@ -186,7 +191,7 @@ class OptimConfig:
     warmup_steps: int = setting(1000, "Updates of linear warm-up.", least=0)
     decay_steps: int = setting(
         100_000,
-        "The update at which the cosine decay ends, whatever `trainer.max_steps` is.",
+        "The update at which the cosine decay ends. Unless you set it, a longer run stretches it.",
         least=1,
     )
     final_rate_fraction: float = setting(0.02, "The rate from then on.", least=0, most=1)
@@ -214,6 +219,21 @@ class TrainerConfig:
         10_000, "A voice that has not aligned by then is warned of.", least=1
     )
     max_skipped_in_a_row: int = setting(10, "This many skipped updates stop the run.", least=1)
+    devices: int | None = setting(None, "As `--devices`, which wins over it.", least=1)
+    num_nodes: int | None = setting(None, "As `--num-nodes`, which wins over it.", least=1)
+    accelerator: str = setting(
+        "auto", "`auto` takes GPUs if there are any.", choices=("auto", "cpu", "gpu", "cuda")
+    )
+    strategy: str = setting("auto", "`auto` and `ddp` both mean DDP on several devices.")
+    fast_dev_run: bool = setting(False, "One update and validation, in a temporary folder.")
+    limit_val_batches: str = setting("1.0", "A number of batches, or a fraction of them.")
+    log_every_n_steps: int = setting(10, "Updates between two points in the loggers.", least=1)
+    detect_anomaly: bool = setting(False, "Have autograd name the operation that gives NaN.")
+    profiler: str | None = setting(
+        None,
+        "Lightning's profiler, which writes to the run's `profile/`.",
+        choices=("simple", "advanced", "pytorch"),
+    )
 
 
 @dataclass
@@ -261,7 +281,6 @@ class Config:
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     supervisor: SupervisorConfig = field(default_factory=SupervisorConfig)
 
-    @property
-    def is_tts(self) -> bool:
-        """For programs that use it. The package itself asks the task."""
-        return self.recipe.task == "tts"
+    def __post_init__(self) -> None:
+        # By dotted key: the value that the bundled sample has set, and the one that it replaced.
+        self.set_by_sample: dict[str, tuple[Any, Any]] = {}

@@ -52,3 +52,10 @@ def parse_schedule(text: str) -> list[tuple[int, int]]:
     if any(a[0] >= b[0] or a[1] <= b[1] for a, b in pairwise([*pairs, (math.inf, 0)])):
         raise ValueError("the steps must rise, and the factors fall to no less than 1")
     return pairs
+
+
+def parse_batch_limit(text: str) -> int | float:
+    """As in Lightning, `1` is one batch and `1.0` is all of them."""
+    if not re.fullmatch(r"\d+|0?\.\d+|1\.0*", text):
+        raise ValueError("give a number of batches, or a fraction of them such as 0.25")
+    return int(text) if text.isdecimal() else float(text)

@@ -2,11 +2,10 @@
 
 import os
 import random
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from lightning_tts.audio.features import trim_silence
@@ -14,12 +13,10 @@ from lightning_tts.audio.files import AudioError
 from lightning_tts.config.schema import Config
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.data.cuts import load_wave
-from lightning_tts.data.examples import Example
+from lightning_tts.data.examples import Example, MakeExample, build_example
 from lightning_tts.data.noise import RoomAndNoise
 from lightning_tts.data.sampler import ShardSpec, UpdateInfo
 from lightning_tts.files import digest
-
-MakeExample = Callable[[Utterance, Tensor, random.Random | None], Example]  # `Task.make_example`
 
 
 class Outage(NamedTuple):
@@ -56,11 +53,13 @@ class ShardDataset(Dataset[Shard]):
     def __getitem__(self, spec: ShardSpec) -> Shard:
         """Never raises for the audio, which would leave the other ranks waiting."""
         shard = Shard(spec.update, [], {})
-        for utterance, speed in zip(spec.utterances, spec.speeds, strict=True):
+        parts: Sequence[int | None] = spec.parts or [None] * len(spec.utterances)
+        for utterance, speed, part in zip(spec.utterances, spec.speeds, parts, strict=True):
             # Twice, since the corpus may have come back between a failure and the look at it.
             for is_last_try in (False, True):
                 try:
-                    shard.examples.append(self._example(utterance, speed, spec.update))
+                    example = self._example(utterance, speed, spec.update)
+                    shard.examples.append(example._replace(part=part))
                     break
                 except AudioError as error:
                     augment = self.config.augment
@@ -82,7 +81,9 @@ class ShardDataset(Dataset[Shard]):
             if update
             else None
         )
-        return self.make_example(utterance, self.room_and_noise(wave, rng) if rng else wave, rng)
+        wave = self.room_and_noise(wave, rng) if rng else wave
+        seed = int(digest([config.seed, update and update.step, utterance.id]), 16) >> 1
+        return build_example(self.make_example, utterance, wave, rng, config)._replace(seed=seed)
 
 
 def _is_away(folder: str) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_tts.config.loading import UNTIL_LAST_EPOCH
+from lightning_tts.config.loading import UNSETTLED_STEPS
 from lightning_tts.config.schema import Config
 from lightning_tts.corpora.corpus import Utterance, source_prefix
 
@@ -43,6 +43,7 @@ class ShardSpec(NamedTuple):
     utterances: list[Utterance]
     speeds: list[float]
     update: "UpdateInfo | None" = None  # None in validation, which is not augmented
+    parts: list[int] | None = None  # each utterance's, if the update has planned parts
 
 
 class UpdateInfo(NamedTuple):
@@ -156,6 +157,7 @@ class DurationSampler:
 
 
 def make_sampler(utterances: Sequence[Utterance], config: Config) -> DurationSampler:
+    """The sampler of a run with these settings."""
     ids, seconds = [u.id for u in utterances], [u.duration for u in utterances]
     weights = None
     if len(config.data.weights) > 1:
@@ -166,47 +168,71 @@ def make_sampler(utterances: Sequence[Utterance], config: Config) -> DurationSam
     )
 
 
-def resolve_max_epochs(config: Config, utterances: Sequence[Utterance]) -> None:
-    """Settle, in place, the numbers of steps that follow from `trainer.max_epochs`."""
+def resolve_max_epochs(
+    config: Config, utterances: Sequence[Utterance], earlier: Config | None = None
+) -> None:
+    """Settle, in place, the numbers of steps that follow from `trainer.max_epochs`.
+
+    earlier: the settings of the run that is being resumed. Its schedule is only ever stretched.
+    """
     trainer, optim = config.trainer, config.optim
     if trainer.max_epochs:
         sampler = make_sampler(utterances, config)
         steps = sum(len(sampler.groups(epoch)[0]) for epoch in range(trainer.max_epochs))
         trainer.max_steps = min(trainer.max_steps, steps)
-        if optim.decay_steps == UNTIL_LAST_EPOCH:
-            optim.decay_steps = trainer.max_steps
-        if optim.warmup_steps > optim.decay_steps / 2:
-            optim.warmup_steps = optim.decay_steps // 10
+    if optim.decay_steps == UNSETTLED_STEPS:
+        optim.decay_steps = trainer.max_steps
+        if earlier and trainer.max_steps <= max(
+            earlier.trainer.max_steps, earlier.optim.decay_steps
+        ):
+            optim.decay_steps = earlier.optim.decay_steps
+    if trainer.max_epochs and not earlier and optim.warmup_steps > optim.decay_steps / 2:
+        optim.warmup_steps = optim.decay_steps // 10
 
 
-def shard_of(
-    update: Update, utterances: Sequence[Utterance], rank: int, num_ranks: int
-) -> ShardSpec:
-    members = [utterances[index] for index in update.indices]
-    info = UpdateInfo(update.step, update.epoch_start, members, float(update.seconds.sum()))
-    own = balance_across_ranks(update.seconds.tolist(), num_ranks)[rank]
-    return ShardSpec([members[i] for i in own], update.speeds[own].tolist(), info)
+def plan_parts(seconds: np.ndarray, part_size: int | None) -> list[np.ndarray] | None:
+    """Cut an update, longest first, into parts that every memory and device count computes whole.
+
+    Returns each part's positions in `seconds`, or None if the update may be split anywhere.
+    """
+    if part_size is None:
+        return None
+    return np.array_split(np.arange(len(seconds)), -(-len(seconds) // part_size))
 
 
-def training_shards(
-    utterances: Sequence[Utterance],
-    config: Config,
-    rank: int,
-    num_ranks: int,
-    after_step: int,
-    known: EpochStart = FIRST_EPOCH,
-) -> Iterator[ShardSpec]:
-    for update in make_sampler(utterances, config).updates(after_step, known):
-        yield shard_of(update, utterances, rank, num_ranks)
+class Sharding(NamedTuple):
+    """Which share of each update a process takes."""
 
+    rank: int = 0
+    num_ranks: int = 1
+    part_size: int | None = None  # see `Task.part_size`
+    fills_idle_ranks: bool = False  # with the last utterance or part, once more
 
-def scoring_shards(
-    utterances: Sequence[Utterance], config: Config, rank: int, num_ranks: int
-) -> list[ShardSpec]:
-    """Every utterance on exactly one rank, and the same number of shards on each."""
-    seconds = np.array([utterance.duration for utterance in utterances])
-    shards = []
-    for group in group_by_duration(seconds, np.argsort(-seconds), config.data.max_duration):
-        own = group[balance_across_ranks(seconds[group].tolist(), num_ranks)[rank]]
-        shards.append(ShardSpec([utterances[i] for i in own], [1.0] * len(own)))
-    return shards
+    def shard(
+        self, members: list[Utterance], speeds: np.ndarray, update: UpdateInfo | None = None
+    ) -> ShardSpec:
+        """This rank's share of the members."""
+        seconds = np.array([utterance.duration for utterance in members]) / speeds
+        planned = plan_parts(seconds, self.part_size)
+        parts = planned or np.arange(len(members))[:, None]
+        shares = balance_across_ranks([seconds[x].sum() for x in parts], self.num_ranks)
+        numbers = shares[self.rank] or [len(parts) - 1] * self.fills_idle_ranks
+        own = [(number, i) for number in numbers for i in parts[number]]
+        return ShardSpec(
+            [members[i] for _, i in own],
+            [float(speeds[i]) for _, i in own],
+            update,
+            [number for number, _ in own] if planned else None,
+        )
+
+    def training_shard(self, update: Update, utterances: Sequence[Utterance]) -> ShardSpec:
+        """utterances: the training set."""
+        members = [utterances[index] for index in update.indices]
+        info = UpdateInfo(update.step, update.epoch_start, members, float(update.seconds.sum()))
+        return self.shard(members, update.speeds, info)
+
+    def scoring_shards(self, utterances: Sequence[Utterance], config: Config) -> list[ShardSpec]:
+        """Every utterance on exactly one rank, and the same number of shards on each."""
+        seconds = np.array([utterance.duration for utterance in utterances])
+        groups = group_by_duration(seconds, np.argsort(-seconds), config.data.max_duration)
+        return [self.shard([utterances[i] for i in x], np.ones(len(x))) for x in groups]

@@ -1,29 +1,62 @@
 """Scores a recording a few windows at a time, so that memory does not grow with its length."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import cast
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_tts.audio.features import resample
+from lightning_tts.audio.files import AudioFile
 from lightning_tts.audio.silence import with_silence, without_silence
 from lightning_tts.audio.windows import Window, is_background
-from lightning_tts.data.examples import Example
+from lightning_tts.corpora.corpus import TEST, Place, Utterance
+from lightning_tts.data.examples import Example, build_example, collate
+from lightning_tts.decoding.words import Word, find_words
 from lightning_tts.memory.micro_batches import MicroBatcher
 from lightning_tts.models.ctc.network import CTCNetwork
 from lightning_tts.models.layers import device_of
-
-if TYPE_CHECKING:
-    from lightning_tts.tasks.ctc import CTCTask
+from lightning_tts.tasks import CTCTask, Task, Transcribes
 
 _GROUP_SECONDS = 120  # of windows that are read ahead, to be batched
 _MIN_FILL = 0.85  # the shortest window of a batch, against its longest
 
 
+def window_seconds(task: Task) -> float:
+    """The most audio that a recogniser is given at once."""
+    return getattr(task.config.model, "window_seconds", task.config.data.max_utterance_seconds)
+
+
+def transcribe_windows(
+    task: Task, network: nn.Module, batcher: MicroBatcher, windows: Iterable[Window]
+) -> Iterator[list[Word]]:
+    """Each window's words in turn. A text that comes with no times spans its window as one word."""
+    if isinstance(task, CTCTask):
+        for window, log_probs in score_windows(task, cast(CTCNetwork, network), batcher, windows):
+            yield find_words(task, log_probs, task.decode(log_probs), window.start_seconds)
+        return
+
+    @torch.no_grad()
+    def transcribe(examples: list[Example], recompute: bool) -> list[str]:
+        batch = collate(examples, device_of(network))
+        return list(cast(Transcribes, task).transcribe(network, batch))
+
+    rate_hz = task.config.features.sample_rate_hz
+    for window in windows:
+        wave, start = resample(window.wave, window.rate_hz, rate_hz), window.start_seconds
+        seconds, text = len(wave) / rate_hz, ""
+        if wave.any() and not is_background(wave, rate_hz):
+            audio = AudioFile("", rate_hz, len(wave), 1, "FLOAT")
+            utterance = Utterance(
+                _name(window), TEST, audio, start, seconds, None, "", "", Place("")
+            )
+            example = build_example(task.make_example, utterance, wave, None, task.config)
+            text = batcher.map([example], transcribe)[0].strip()
+        yield [Word(text, round(start, 3), round(start + seconds, 3))] if text else []
+
+
 def score_windows(
-    task: "CTCTask", network: CTCNetwork, batcher: MicroBatcher, windows: Iterable[Window]
+    task: CTCTask, network: CTCNetwork, batcher: MicroBatcher, windows: Iterable[Window]
 ) -> Iterator[tuple[Window, Tensor]]:
     """Each window in turn, with its (steps, symbols) log-probabilities on the CPU."""
     group: list[Window] = []
@@ -51,35 +84,36 @@ def on_one_grid(scored: Iterable[tuple[Window, Tensor]], step_seconds: float) ->
 
 @torch.no_grad()
 def _score_group(
-    task: "CTCTask", network: CTCNetwork, batcher: MicroBatcher, windows: list[Window]
+    task: CTCTask, network: CTCNetwork, batcher: MicroBatcher, windows: list[Window]
 ) -> list[tuple[Window, Tensor]]:
-    rate_hz = task.config.features.sample_rate_hz
-    examples, kept_steps = [], []
+    features = task.config.features
+    examples, kept_steps = {}, []
     for number, window in enumerate(windows):
-        wave = resample(window.wave, window.rate_hz, rate_hz)
-        is_kept = task.steps_to_keep(wave)
-        if is_background(wave, rate_hz):
+        wave = resample(window.wave, window.rate_hz, features.sample_rate_hz)
+        kept_steps.append(is_kept := task.steps_to_keep(wave))
+        if is_background(wave, features.sample_rate_hz):
             is_kept[:] = False
         else:
-            features = task.make_features(without_silence(wave, task.step_samples, is_kept), None)
-            name = f"the window at {window.start_seconds:.0f} s"
-            examples.append(Example(name, "", features, np.array([number])))
-        kept_steps.append(is_kept)
+            wave = without_silence(wave, task.step_samples, is_kept)
+            arrays = {"features": task.make_features(wave, None)}
+            examples[number] = Example(_name(window), "", arrays, len(wave) // features.hop_samples)
 
-    def score(batch: list[Example], recompute: bool) -> list[tuple[int, Tensor]]:
-        encoding = network(task.collate(batch, device_of(network)), recompute)
-        rows = zip(batch, encoding.states, encoding.num_steps.tolist(), strict=True)
-        # Micro-batches come in order of length, so a window's number travels as its token.
-        return [(x.tokens[0], network.log_probs(states[:n]).cpu()) for x, states, n in rows]
+    def score(batch: list[Example], recompute: bool) -> list[Tensor]:
+        encoding = network(collate(batch, device_of(network)), recompute)
+        rows = zip(encoding.states, encoding.num_steps.tolist(), strict=True)
+        return [network.log_probs(states[:steps]).cpu() for states, steps in rows]
 
     scores: dict[int, Tensor] = {}
-    examples.sort(key=lambda example: -example.num_frames)
     while examples:
-        count = sum(x.num_frames >= _MIN_FILL * examples[0].num_frames for x in examples)
-        scores.update(batcher.run_flat(examples[:count], score))
-        examples = examples[count:]
+        shortest = _MIN_FILL * max(example.num_frames for example in examples.values())
+        alike = [number for number, x in examples.items() if x.num_frames >= shortest]
+        scores.update(zip(alike, batcher.map(list(map(examples.pop, alike)), score), strict=True))
     unscored = torch.zeros(1, len(task.symbols))
     return [
         (window, with_silence(scores.get(number, unscored), is_kept))
         for number, (window, is_kept) in enumerate(zip(windows, kept_steps, strict=True))
     ]
+
+
+def _name(window: Window) -> str:
+    return f"the window at {window.start_seconds:.0f} s"

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from pathlib import Path
@@ -17,10 +17,8 @@ from lightning_tts.decoding.vocabulary import find_vocabulary
 from lightning_tts.errors import UserError, first_line, needs_extra
 from lightning_tts.models.ctc.network import greedy_path
 from lightning_tts.tasks.base import Task
+from lightning_tts.tasks.ctc import CTCDecoder, CTCTask
 from lightning_tts.text.normalization.normalize import has_spaced_words
-
-# From (steps, symbols) log-probabilities, a symbol for each step.
-CTCDecoder = Callable[[Tensor], list[int]]
 
 _BLANK = 0
 _SYMBOLS_PER_STEP = 64  # only the likeliest are tried
@@ -55,15 +53,19 @@ class Search:
         return ", ".join(f"{key} {x}" for key, x in shown.items() if x is not None)
 
 
-def make_decoder(task: Task, run: Path, search: Search | None) -> CTCDecoder:
+def use_search(task: Task, run: Path, search: Search | None) -> None:
+    """Have the task decode by this search from now on."""
     if search is None:
-        return greedy_path
+        return
+    if not isinstance(task, CTCTask):
+        raise UserError(
+            f"{run.as_posix()}: is no CTC model. --beam, --words, --lm and --favor search CTC's "
+            "scores for each step, which it does not give. Leave them out."
+        )
     is_greedy = search.beam == 1 and not (search.words or search.lm)
     decode: CTCDecoder = greedy_path if is_greedy else _BeamSearch(task, run, search)
-    if not search.favor:
-        return decode
-    favored = FavoredWords(task, search.favor, search.favor_bonus)
-    return lambda log_probs: favored.apply(log_probs, decode(log_probs))
+    favored = FavoredWords(task, search.favor, search.favor_bonus) if search.favor else None
+    task.decode = (lambda x: favored.apply(x, decode(x))) if favored else decode
 
 
 class _BeamSearch:

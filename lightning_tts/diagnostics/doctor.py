@@ -15,7 +15,6 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 
-from lightning_tts import __version__
 from lightning_tts.config.units import format_bytes
 from lightning_tts.errors import UserError, first_line
 from lightning_tts.launch.devices import choose_precision, require_working_card, unusable_card
@@ -24,6 +23,7 @@ from lightning_tts.launch.placement import STORE_VARIABLE, Placement
 from lightning_tts.log import logger
 from lightning_tts.memory.budget import free_and_total_bytes
 from lightning_tts.memory.failures import give_up_cudnn, is_out_of_memory
+from lightning_tts.version import __version__
 
 _PACKAGES = ("torch", "torchaudio", "pytorch-lightning", "lhotse", "soundfile", "omegaconf")
 _ALL_REDUCE_SECONDS = 90

@@ -11,23 +11,20 @@ from typing import Any, NamedTuple
 
 import torch
 
-from lightning_tts.audio.files import AudioError
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
 from lightning_tts.corpora.checks.summary import scoring_conditions
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.data.dataset import ShardDataset
-from lightning_tts.data.sampler import scoring_shards
-from lightning_tts.errors import UserError, warn
+from lightning_tts.data.sampler import Sharding
+from lightning_tts.errors import UserError
 from lightning_tts.evaluation.held_out import choose, read_for_scoring
-from lightning_tts.inference.loading import load_for_inference
+from lightning_tts.evaluation.scorers import require_usable_options, score_utterances, summarize
+from lightning_tts.inference.loading import load_model, load_task
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.saved_models.folder import load_model, load_task, save_model
+from lightning_tts.saved_models.folder import save_model
 from lightning_tts.tasks.base import Metrics, Record, Task
-
-_WHOLE_SECONDS = 30  # a longer utterance is not read at once, unless training did so
 
 
 class Job(NamedTuple):
@@ -35,16 +32,14 @@ class Job(NamedTuple):
     checkpoint: str
     devices: list[str]
     memory_limit: str | None
-    options: Mapping[str, Any] = {}  # see `Task.evaluation_options`
+    options: Mapping[str, Any] = {}  # see `scorers.Options`
+    language: str | None = None
 
 
-def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> tuple[Task, Metrics]:
-    run, task = RunFolder(job.model), load_task(job.model)
-    if unknown := sorted(job.options.keys() - set(task.evaluation_options)):
-        names = " and ".join(unknown).replace("_", " ")
-        raise UserError(
-            f"{job.model}: holds a {task.settings.display_name}, which has no use for {names}."
-        )
+def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Metrics:
+    """data: a corpus in place of the run's own. split: one set in place of the test sets."""
+    run, task = RunFolder(job.model), load_task(job.model, job.language)
+    require_usable_options(task, job.model, job.options)
     if not run.config_file.is_file() and data is None:
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     config = read_config(run.config_file) if run.config_file.is_file() else task.config
@@ -55,7 +50,8 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> tu
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
 
-    records = {record["id"]: record for record in _score(job, config, utterances)}
+    scored, steps = _score(job, config, utterances)
+    records = {record["id"]: record for record in scored}
     if not records:
         raise UserError("no audio could be read. If the corpus has moved, give --data PATH.")
     by_set, partial_sets = defaultdict(list), set(corpus.partial_sets)
@@ -64,15 +60,19 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> tu
             by_set[utterance.split].append(records[utterance.id] | {"speaker": utterance.speaker})
         else:
             partial_sets.add(utterance.split)
-    result = task.summarize(by_set, **job.options)
+    result = summarize(task, by_set, job.options)
     for name, metrics in result["sets"].items():
         metrics["partial"] = name in partial_sets
     conditions = scoring_conditions(corpus, config)
-    conditions["notes"] += result.get("notes", [])
-    return task, result | conditions
+    conditions["notes"] += result["notes"]
+    if any(steps):
+        which = "the mean of steps" if len(steps) > 1 else "step"
+        conditions["notes"].append(f"Weights: {which} {', '.join(map(str, steps))}.")
+    return result | conditions | {"steps": steps}
 
 
-def _score(job: Job, config: Config, utterances: list[Utterance]) -> list[Record]:
+def _score(job: Job, config: Config, utterances: list[Utterance]) -> tuple[list[Record], list[int]]:
+    """Also returns the steps of the weights."""
     if len(job.devices) == 1:
         return _score_on_device(job, job.model, config, utterances, 0)
     context = multiprocessing.get_context("spawn")
@@ -81,47 +81,27 @@ def _score(job: Job, config: Config, utterances: list[Utterance]) -> list[Record
         ProcessPoolExecutor(len(job.devices), context) as workers,
     ):
         # One copy for all, since a run that is still training replaces its weights.
-        save_model(Path(copy), load_model(job.model, job.checkpoint))
-        score = partial(
-            _score_on_device, job._replace(checkpoint="last"), Path(copy), config, utterances
+        task, network, _, steps = load_model(
+            job.model, "cpu", Task, job.checkpoint, None, job.language
         )
-        return [record for part in workers.map(score, range(len(job.devices))) for record in part]
+        save_model(Path(copy), task.config, task.symbols.names, network.state_dict(), task.step)
+        last = job._replace(checkpoint="last")
+        score = partial(_score_on_device, last, Path(copy), config, utterances)
+        return [x for part, _ in workers.map(score, range(len(job.devices))) for x in part], steps
 
 
 def _score_on_device(
     job: Job, weights: Path, config: Config, utterances: list[Utterance], rank: int
-) -> list[Record]:
+) -> tuple[list[Record], list[int]]:
     device, num_ranks = torch.device(job.devices[rank]), len(job.devices)
     if num_ranks > 1:
         torch.set_num_threads(max(torch.get_num_threads() // num_ranks, 1))
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    (task, network, _), batcher = load_for_inference(
-        weights, device, checkpoint=job.checkpoint, memory_limit=job.memory_limit
-    )
-    max_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
-    short = [u for u in utterances if u.duration <= max_seconds]
-    long = [u for u in utterances if u.duration > max_seconds][rank::num_ranks]
-    score = task.make_scorer(network, batcher, job.model, **job.options)
-    score_long = task.make_long_scorer(network, batcher, job.model, **job.options) if long else None
-    dataset, records = ShardDataset(config, task.make_example), []
-    unscored: dict[str, str] = {}
-    with seeded(device_of(network), config.seed):
-        for spec in scoring_shards(short, config, rank, num_ranks):
-            shard = dataset[spec]
-            if shard.outage:
-                raise UserError(
-                    f"{shard.outage.folder}: is gone. If the corpus has moved, give --data PATH."
-                )
-            unscored |= shard.unusable
-            records += score(shard.examples)
-        for utterance in long:
-            try:
-                if not score_long:
-                    raise AudioError(utterance.audio.path, f"is over {max_seconds:g} s; split it")
-                records.append(score_long(utterance))
-            except AudioError as error:
-                unscored[utterance.id] = str(error)
-    for name, cause in unscored.items():
-        warn(f"{name} is not scored: {cause}")
-    return records
+    model = load_model(weights, device, Task, job.checkpoint, job.memory_limit, job.language)
+    sharding = Sharding(rank, num_ranks, model.task.part_size)
+    with seeded(device_of(model.network), config.seed):
+        records = list(
+            score_utterances(model, job.model, config, utterances, sharding, job.options)
+        )
+    return records, model.steps

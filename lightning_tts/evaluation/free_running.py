@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,49 +9,48 @@ import torch
 from torch import Tensor
 
 from lightning_tts.data.examples import Example
+from lightning_tts.errors import warn_once
 from lightning_tts.evaluation.whisper_judge import WhisperRecognizer
-from lightning_tts.memory.micro_batches import MicroBatcher
+from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.models.layers import device_of
-from lightning_tts.models.tacotron2.network import Tacotron2
 from lightning_tts.synthesis.generation import generate_speech
-from lightning_tts.tasks.base import Record, Task
+from lightning_tts.tasks.base import Record
 from lightning_tts.text.normalization.normalize import is_spaced, normalize
 from lightning_tts.text.phonemes import to_phonemes
-from lightning_tts.vocoders.loading import load_vocoder
+from lightning_tts.vocoders.loading import bundled_vocoder, load_vocoder
 
 _WORD_SYMBOLS = 5  # attention that moves further at once has left out or repeated a word
 _DB_PER_NAT = 20 / math.log(10)
 
 
 class FreeRunningScorer:
+    """Takes a shard's examples, and returns each one's scores."""
+
     def __init__(
-        self,
-        task: Task,
-        network: Tacotron2,
-        batcher: MicroBatcher,
-        attention_window: bool = True,
-        vocoder: Path | None = None,
-        whisper: str | None = None,
+        self, model: LoadedModel, path: Path, vocoder: str | None = None, whisper: str | None = None
     ) -> None:
-        self.config = config = task.config
-        self.generate = partial(
-            generate_speech, task, network, batcher, attention_window=attention_window
-        )
-        self.vocoder = load_vocoder(vocoder, config.features, device_of(network))
+        self.model = model
+        self.config = config = model.task.config
+        choice = vocoder or bundled_vocoder(path)
+        self.vocoder = load_vocoder(choice, config.features, device_of(model.network))
         self.whisper = WhisperRecognizer(whisper, config.text.language) if whisper else None
 
-    def __call__(self, examples: Sequence[Example], speakers: list[int]) -> dict[str, Record]:
-        """Scores by utterance id."""
-        spoken, records = self.generate([example.text for example in examples], speakers), {}
+    def __call__(self, examples: Sequence[Example]) -> list[Record]:
+        task, network, batcher, _ = self.model
+        speakers = [int(example.arrays.get("speaker", 0)) for example in examples]
+        if task.symbols.speakers and len(task.symbols.speakers) in speakers:
+            warn_once("speakers that this voice does not know get the mean of its speakers.")
+        spoken = generate_speech(task, network, batcher, [x.text for x in examples], speakers)
+        records = []
         for example, speech in zip(examples, spoken, strict=True):
-            recording = torch.from_numpy(example.features)
-            skips, repeats = skips_and_repeats(speech.attention)
+            recording = torch.from_numpy(example.arrays["features"])
             record: Record = {
                 "stop_rate": float(speech.stopped),
-                "skip_rate": float(skips),
-                "repeat_rate": float(repeats),
                 "mel_distance_db": _DB_PER_NAT * warped_distance(speech.mel.cpu(), recording),
             }
+            if speech.attention is not None:
+                skips, repeats = skips_and_repeats(speech.attention)
+                record |= {"skip_rate": float(skips), "repeat_rate": float(repeats)}
             if self.whisper:
                 # Only the punctuation goes: numbers are spelled out already.
                 language = self.config.text.language
@@ -63,7 +61,7 @@ class FreeRunningScorer:
                 )
                 record["hypothesis"] = self._transcribe(self.whisper, speech.mel)
                 record["recording_hypothesis"] = self._transcribe(self.whisper, recording)
-            records[example.id] = record
+            records.append(record)
         return records
 
     def _transcribe(self, whisper: WhisperRecognizer, mel: Tensor) -> str:

@@ -4,18 +4,18 @@ import unicodedata
 
 from lightning_tts.log import printable
 from lightning_tts.scoring.edit_distance import kind_of_error
-from lightning_tts.tasks.base import Metrics, Task
+from lightning_tts.scoring.titles import metric_cells
+from lightning_tts.tasks.base import Metrics
 
 
-def format_scores(task: Task, result: Metrics) -> str:
+def format_scores(result: Metrics) -> str:
+    """A table of the sets, the notes, and the worst utterances."""
     sets = {f"{name} (partial)" if s["partial"] else name: s for name, s in result["sets"].items()}
     if len(sets) > 1:
         sets["all"] = result
-    rows = [["set", "utterances", *(title for title, _ in task.table_cells(result))]]
+    rows = [["set", "utterances", *(title for title, _ in metric_cells(result))]]
     for name, metrics in sets.items():
-        rows.append(
-            [name, f"{metrics['utterances']:,}", *(x for _, x in task.table_cells(metrics))]
-        )
+        rows.append([name, f"{metrics['utterances']:,}", *(x for _, x in metric_cells(metrics))])
     lines = _table(rows) + result["notes"]
     for case in result.get("worst", []):
         reference, hypothesis = (

@@ -12,8 +12,8 @@ from lightning_tts.audio.windows import read_windows
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.decoding.long_audio import score_windows
 from lightning_tts.errors import warn
-from lightning_tts.inference.loading import load_for_inference
-from lightning_tts.models.ctc.network import collapse, greedy_path, text_log_probs
+from lightning_tts.inference.loading import load_model
+from lightning_tts.models.ctc.network import CTCNetwork, collapse, greedy_path, text_log_probs
 from lightning_tts.tasks import CTCTask
 
 # So that one wrong letter in a very short text does not outrank a wrong sentence.
@@ -21,21 +21,21 @@ _PRIOR_SYMBOLS = 8
 _MAX_COST = 20.0  # nats a symbol, for a text that is too long for its audio
 
 
-class Fit(NamedTuple):
+class Mismatch(NamedTuple):
     id: str
     misfit: float  # nats a symbol by which the text is less likely than the greedy transcript
     text: str
     hypothesis: str
 
 
-def rank_by_mismatch(utterances: Sequence[Utterance], model: Path, device: str) -> list[Fit]:
+def rank_by_mismatch(utterances: Sequence[Utterance], model: Path, device: str) -> list[Mismatch]:
     """The worst comes first."""
-    return sorted(_fits(utterances, model, device), key=lambda fit: -fit.misfit)
+    return sorted(_mismatches(utterances, model, device), key=lambda mismatch: -mismatch.misfit)
 
 
-def _fits(utterances: Sequence[Utterance], model: Path, device: str) -> Iterator[Fit]:
-    (task, network, _), batcher = load_for_inference(model, device, CTCTask)
-    assert isinstance(task, CTCTask)
+def _mismatches(utterances: Sequence[Utterance], model: Path, device: str) -> Iterator[Mismatch]:
+    task, network, batcher, _ = load_model(model, device, CTCTask)
+    assert isinstance(task, CTCTask) and isinstance(network, CTCNetwork)
     for u in tqdm(utterances, "Listening", unit=" clips", disable=None):
         windows = read_windows(
             u.audio.path, task.model_config.window_seconds, u.start, u.file_seconds, u.channel
@@ -51,4 +51,4 @@ def _fits(utterances: Sequence[Utterance], model: Path, device: str) -> Iterator
         best, given = text_log_probs([log_probs] * 2, [greedy, tokens]).tolist()
         length = max(len(tokens), len(greedy))
         misfit = min(best - given, _MAX_COST * length) / (length + _PRIOR_SYMBOLS)
-        yield Fit(u.id, round(misfit, 3), u.text, task.symbols.decode(greedy))
+        yield Mismatch(u.id, round(misfit, 3), u.text, task.symbols.decode(greedy))

@@ -12,17 +12,20 @@ from torch import Tensor
 from lightning_tts.alignment.aligner import TRUST_THE_TEXT, align_script
 from lightning_tts.alignment.script import read_script
 from lightning_tts.audio.windows import Window
-from lightning_tts.decoding.long_audio import on_one_grid, score_windows
-from lightning_tts.decoding.search import CTCDecoder, Search, make_decoder
-from lightning_tts.decoding.words import Word, find_words
-from lightning_tts.export.recognizer_onnx import write_recognizer_onnx
-from lightning_tts.files import require_new_folder
+from lightning_tts.decoding.long_audio import (
+    on_one_grid,
+    score_windows,
+    transcribe_windows,
+    window_seconds,
+)
+from lightning_tts.decoding.search import Search, use_search
+from lightning_tts.decoding.words import Word
+from lightning_tts.errors import UserError
 from lightning_tts.inference.audio_input import Audio, windows_of
-from lightning_tts.inference.loading import load_for_inference
-from lightning_tts.memory.micro_batches import MicroBatcher
-from lightning_tts.models.layers import device_of
-from lightning_tts.saved_models.folder import SavedModel, save_model
-from lightning_tts.tasks import CTCTask
+from lightning_tts.inference.loading import LoadedModel, export_model, load_model
+from lightning_tts.models.ctc.network import CTCNetwork
+from lightning_tts.tasks import CTCTask, Transcribes
+from lightning_tts.text.normalization.normalize import has_spaced_words
 
 
 class Transcript(NamedTuple):
@@ -31,7 +34,7 @@ class Transcript(NamedTuple):
 
 
 class Recognizer:
-    """A trained CTC model: `Recognizer.load(folder).transcribe(path).text`.
+    """A trained recogniser: `Recognizer.load(folder).transcribe(path).text`.
 
     Audio is a file of any length, rate and channel count, or an array with its `sample_rate_hz`:
     floats, int16 or int32, of shape (samples,), (samples, channels) or (channels, samples).
@@ -42,14 +45,13 @@ class Recognizer:
         step_seconds: The time between its rows.
     """
 
-    def __init__(self, model: SavedModel, batcher: MicroBatcher, decode: CTCDecoder) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         self._model = model
-        self._task = cast(CTCTask, model.task)
-        self._network = model.network
-        self._batcher = batcher
-        self._decode = decode
-        self.symbols = list(self._task.symbols.names)
-        self.step_seconds = self._task.step_seconds
+        self.symbols = list(model.task.symbols.names)
+
+    @property
+    def step_seconds(self) -> float:
+        return self._ctc_task.step_seconds
 
     @classmethod
     def load(
@@ -60,6 +62,7 @@ class Recognizer:
         memory_limit: str | None = None,
         search: Search | None = None,
         checkpoint: str = "last",
+        language: str | None = None,
     ) -> "Recognizer":
         """Load a recogniser.
 
@@ -69,10 +72,12 @@ class Recognizer:
             device: Such as "cpu" or "cuda:1". By default a GPU if there is one.
             memory_limit: Such as "1GB".
             search: Beam search. By default decoding is greedy.
-            checkpoint: Of a run: "last", "best" or "average".
+            checkpoint: Of a run: "last", "best", "average" or as in "average:5".
+            language: A code such as "de", for a model that does not state its own.
         """
-        model, batcher = load_for_inference(path, device, CTCTask, checkpoint, memory_limit)
-        return cls(model, batcher, make_decoder(model.task, Path(path), search))
+        model = load_model(path, device, Transcribes, checkpoint, memory_limit, language)
+        use_search(model.task, Path(path), search)
+        return cls(model)
 
     def transcribe(
         self, path: Audio, sample_rate_hz: int | None = None, *, channel: int | None = None
@@ -98,18 +103,17 @@ class Recognizer:
                     owners.append(results[-1])
                     yield window
 
-        for window, log_probs in self._score(windows()):
-            path = self._decode(log_probs)
-            owners.popleft().extend(find_words(self._task, log_probs, path, window.start_seconds))
-        space = " " if self._task.is_spaced else ""
+        task, network, batcher, _ = self._model
+        for words in transcribe_windows(task, network, batcher, windows()):
+            owners.popleft().extend(words)
+        space = " " if has_spaced_words(task.config.text) else ""
         return [Transcript(space.join(word.text for word in words), words) for words in results]
 
     def log_probs(
         self, audio: Audio, sample_rate_hz: int | None = None, *, channel: int | None = None
     ) -> np.ndarray:
         """Float32 of shape (steps, symbols)."""
-        scored = self._score(self._windows(audio, sample_rate_hz, channel))
-        parts = on_one_grid(scored, self.step_seconds)
+        parts = self._log_probs(audio, sample_rate_hz, channel)
         return torch.cat([torch.zeros(0, len(self.symbols)), *parts]).numpy()
 
     def align(
@@ -121,30 +125,30 @@ class Recognizer:
         channel: int | None = None,
     ) -> list[Word]:
         """Each word of `text` as it is written, with its times and confidence."""
-        script = read_script(text, self._task)
-        scored = self._score(self._windows(audio, sample_rate_hz, channel))
-        found = align_script(
-            script, on_one_grid(scored, self.step_seconds), self._task, TRUST_THE_TEXT
-        )
+        script = read_script(text, self._ctc_task)
+        parts = self._log_probs(audio, sample_rate_hz, channel)
+        found = align_script(script, parts, self._ctc_task, TRUST_THE_TEXT)
         rows = zip(script, found.starts, found.ends, found.confidences, strict=True)
         return [Word(word.text, *(round(float(x), 3) for x in numbers)) for word, *numbers in rows]
 
     def export(self, target: str | Path) -> Path:
         """Write a `.onnx` file, or a new folder. A wav2vec2 model's is one for transformers."""
-        target, device = Path(target), device_of(self._network)
-        if target.suffix.lower() == ".onnx":
-            try:
-                write_recognizer_onnx(self._task, self._network.cpu(), target)
-            finally:
-                self._network.to(device)
-            return target
-        require_new_folder(target)
-        if not self._task.save_in_published_format(self._network, target):
-            save_model(target, self._model)
-        return target
+        return export_model(self._model, Path(target))
+
+    @property
+    def _ctc_task(self) -> CTCTask:
+        if not isinstance(self._model.task, CTCTask):
+            raise UserError("this needs a score for each step, which only a CTC recogniser gives.")
+        return self._model.task
 
     def _windows(self, audio: Audio, rate_hz: int | None, channel: int | None) -> Iterator[Window]:
-        return windows_of(audio, rate_hz, channel, self._task.model_config.window_seconds)
+        return windows_of(audio, rate_hz, channel, window_seconds(self._model.task))
 
-    def _score(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Tensor]]:
-        return score_windows(self._task, self._network, self._batcher, windows)
+    def _log_probs(
+        self, audio: Audio, rate_hz: int | None, channel: int | None
+    ) -> Iterator[Tensor]:
+        network, windows = self._model.network, self._windows(audio, rate_hz, channel)
+        scored = score_windows(
+            self._ctc_task, cast(CTCNetwork, network), self._model.batcher, windows
+        )
+        return on_one_grid(scored, self.step_seconds)

@@ -1,32 +1,30 @@
 """Text to speech."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
+from lightning_tts.audio.speed import FASTEST, PAUSE_SECONDS, SLOWEST, change_speed
 from lightning_tts.corpora.readers.text_files import decode_unicode
 from lightning_tts.errors import UserError, needs_extra, warn
-from lightning_tts.export.transfer import load_any_model
-from lightning_tts.export.voice_folder import export_folder
-from lightning_tts.inference.loading import load_for_inference
-from lightning_tts.memory.micro_batches import MicroBatcher
+from lightning_tts.files import write_text
+from lightning_tts.inference.loading import LoadedModel, export_model, load_model
+from lightning_tts.inference.voice_card import voice_card
+from lightning_tts.models.hifigan.checkpoints import save_hifigan
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.models.tacotron2.int8 import use_int8
-from lightning_tts.models.tacotron2.network import Speech
-from lightning_tts.runs.checkpoints import is_our_checkpoint
-from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.models.tacotron2.network import Speech, Tacotron2
+from lightning_tts.runs.folder import RunFolder
 from lightning_tts.synthesis.generation import StreamedSentence, generate_speech
 from lightning_tts.synthesis.omissions import describe_omission
-from lightning_tts.synthesis.speed import FASTEST, PAUSE_SECONDS, SLOWEST, change_speed
-from lightning_tts.tasks import Tacotron2Task
+from lightning_tts.tasks import Speaks, Tacotron2Task
 from lightning_tts.text.lexicon import parse_lexicon, respell
 from lightning_tts.text.sentences import split_sentences
 from lightning_tts.text.speakers import choose_speaker
 from lightning_tts.vocoders.downloads import URLS, settings_for_named_vocoders
-from lightning_tts.vocoders.loading import HiFiGAN, Vocoder, bundled_vocoder, load_vocoder
+from lightning_tts.vocoders.loading import BUNDLED, HiFiGAN, Vocoder, bundled_vocoder, load_vocoder
 
 _SENTENCES_AT_ONCE = 16
 _SENTENCES_PLOTTED = 6
@@ -37,14 +35,11 @@ _PARAGRAPH_PAUSES = 2.4  # the pause before a paragraph, in pauses between sente
 class Voice:
     """A trained Tacotron2 with a vocoder: `Voice.load(folder).synthesize("Hello.")`."""
 
-    def __init__(
-        self, model: SavedModel, batcher: MicroBatcher, vocoder: Vocoder, source: Path
-    ) -> None:
+    def __init__(self, model: LoadedModel, vocoder: Vocoder, source: Path) -> None:
         self._model = model
-        self._source = source
-        self._task, self._network, _ = model
-        self._batcher = batcher
+        self._task, self._network, self._batcher, _ = model
         self._vocoder = vocoder
+        self._source = source
 
     @classmethod
     def load(
@@ -72,20 +67,11 @@ class Voice:
         if int8 and device not in (None, "cpu"):
             raise UserError(f"int8 runs on the CPU, not on {device}. Leave one of them out.")
         path, device = Path(path), "cpu" if int8 else device
-        if path.is_file() and not is_our_checkpoint(path):
-            with tempfile.TemporaryDirectory() as copy:
-                save_model(Path(copy), load_any_model(path))
-                model, batcher = load_for_inference(
-                    copy, device, Tacotron2Task, checkpoint, memory_limit
-                )
-        else:
-            model, batcher = load_for_inference(
-                path, device, Tacotron2Task, checkpoint, memory_limit
-            )
+        model = load_model(path, device, Speaks, checkpoint, memory_limit)
         if int8:
-            use_int8(model.network.decoder)
+            use_int8(_tacotron2(model, "int8").decoder)
         features, choice = model.task.config.features, vocoder or bundled_vocoder(path)
-        return cls(model, batcher, load_vocoder(choice, features, device_of(model.network)), path)
+        return cls(model, load_vocoder(choice, features, device_of(model.network)), path)
 
     def export(self, target: str | Path) -> Path:
         """Write the voice for use elsewhere, and return `target`.
@@ -96,8 +82,14 @@ class Voice:
         """
         target = Path(target)
         if target.suffix.lower() != ".onnx":
-            export_folder(target, self._model, self._vocoder, self._source)
+            export_model(self._model, target)
+            if isinstance(self._vocoder, HiFiGAN):
+                save_hifigan(target / BUNDLED, self._vocoder.generator, self._task.config.features)
+            card = voice_card(self._model, self._vocoder, RunFolder(self._source))
+            write_text(target / "README.md", card)
             return target
+        if not isinstance(self._network, Tacotron2):
+            return export_model(self._model, target)
         if not isinstance(self._vocoder, HiFiGAN):
             remedy = f"--vocoder {' or '.join(URLS)}, or a HiFi-GAN generator's file"
             if settings_for_named_vocoders(self._task.config.features):
@@ -108,7 +100,8 @@ class Voice:
             raise UserError(f"{target}: an ONNX voice needs a neural vocoder. Give {remedy}.")
         with needs_extra("onnx", "exporting to ONNX"):
             from lightning_tts.export.piper.voice import export_piper
-        export_piper(target, self._model, self._vocoder.generator)
+        task = self._task
+        export_piper(target, task.config, task.symbols, self._network, self._vocoder.generator)
         return target
 
     @property
@@ -117,7 +110,7 @@ class Voice:
 
     @property
     def speakers(self) -> list[str]:
-        """Empty unless the voice was trained with `--config multispeaker`."""
+        """Empty for a voice that has learnt only one."""
         return list(self._task.symbols.speakers)
 
     def synthesize(
@@ -208,21 +201,20 @@ class Voice:
         A batch is faster, but gives nothing until its end. So it holds no more text than has been
         spoken already, whose playback covers the wait.
         """
-        parts = self._task, self._network, self._batcher
+        task, network, batcher, _ = self._model
         first = characters_spoken = 0
         while first < len(texts):
             lengths = accumulate(map(len, texts[first : first + _SENTENCES_AT_ONCE]))
             count = max(sum(length <= characters_spoken for length in lengths), 1)
             group = texts[first : first + count]
-            if count == 1:
-                yield StreamedSentence(
-                    *parts, group[0], speaker, attention_window=attention_window, seed=seed + first
-                )
+            if isinstance(task, Tacotron2Task):
+                task.attention_window = attention_window
+            if count == 1 and isinstance(task, Tacotron2Task):
+                network = _tacotron2(self._model, "streaming")
+                yield StreamedSentence(task, network, batcher, group[0], speaker, seed + first)
             else:
                 with seeded(device_of(self._network), seed + first):
-                    spoken = generate_speech(
-                        *parts, group, [speaker] * count, attention_window=attention_window
-                    )
+                    spoken = generate_speech(task, network, batcher, group, [speaker] * count)
                 yield from spoken
             first += count
             characters_spoken += sum(map(len, group))
@@ -231,6 +223,12 @@ class Voice:
         from lightning_tts.synthesis.plots import plot_speech  # matplotlib is slow to import
 
         plot_speech(texts, spoken, self._task.config.features.frames_per_second, "Synthesis", path)
+
+
+def _tacotron2(model: LoadedModel, purpose: str) -> Tacotron2:
+    if not isinstance(model.network, Tacotron2):
+        raise UserError(f"{purpose} needs a Tacotron2, and this voice is another network.")
+    return model.network
 
 
 def _require_within(name: str, value: float, least: float, most: float) -> None:

@@ -104,11 +104,16 @@ def _card_advice(name: str, capability: float | None, cause: str) -> str:
     return f"torch {torch.__version__} cannot use the {name}: {cause}. {remedy}"
 
 
-def choose_devices(count: int) -> list[str]:
-    """GPUs if torch can use any, and otherwise CPU processes."""
-    if problem := unusable_card(count):
-        warn(f"{problem}\nUntil then, the CPU is used.")
+def choose_devices(count: int, accelerator: str = "auto") -> list[str]:
+    """By default GPUs if torch can use any, and otherwise CPU processes."""
+    if accelerator == "cpu":
+        return ["cpu"] * count
+    problem = unusable_card(count)
     num_gpus = 0 if problem else torch.cuda.device_count()
+    if accelerator != "auto" and not num_gpus:
+        raise UserError(f"trainer.accelerator={accelerator}: {problem or 'there is no GPU.'}")
+    if problem:
+        warn(f"{problem}\nUntil then, the CPU is used.")
     if 0 < num_gpus < count:
         raise UserError(
             f"--devices {count}: this machine has {counted(num_gpus, 'usable GPU')}. "
@@ -131,8 +136,9 @@ def agree_on_precision(setting: str, device: torch.device) -> str:
     return min(gather(choose_precision(setting, device)), key=_PRECISIONS.index)
 
 
-def device_for(placement: Placement) -> str:
+def device_for(placement: Placement, accelerator: str = "auto") -> str:
     """The device of a rank that another launcher started."""
     # SLURM may show each task its own GPU and no other.
     sees_own_only = "SLURM_LOCALID" in os.environ and torch.cuda.device_count() == 1
-    return "cuda:0" if sees_own_only else choose_devices(placement.local_size)[placement.local_rank]
+    count = 1 if sees_own_only else placement.local_size
+    return choose_devices(count, accelerator)[placement.local_rank % count]

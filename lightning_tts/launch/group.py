@@ -76,6 +76,12 @@ def gather(value: T) -> list[T]:
     return values
 
 
+def rank_and_world_size() -> tuple[int, int]:
+    """0 and 1 outside a process group."""
+    is_joined = dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size()) if is_joined else (0, 1)
+
+
 def reduces_through_host(device: torch.device) -> bool:
     """Without NCCL, as on Windows, gloo may crash on an all-reduce of CUDA tensors."""
     return device.type == "cuda" and not dist.is_nccl_available()

@@ -30,8 +30,10 @@ _STACK_DEPTH = 12
 
 
 def stop_signals() -> list[int]:
-    """A hang-up counts, unless it is ignored, as under nohup."""
-    optional = [getattr(signal, name) for name in ("SIGHUP", "SIGBREAK") if hasattr(signal, name)]
+    """SLURM warns by SIGUSR1. A hang-up counts, unless it is ignored, as under nohup."""
+    optional = [
+        getattr(signal, name) for name in ("SIGHUP", "SIGBREAK", "SIGUSR1") if hasattr(signal, name)
+    ]
     return [
         signal.SIGINT,
         signal.SIGTERM,

@@ -17,12 +17,16 @@ from lightning_tts.corpora.preparation.resuming import resume_corpus
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.noise import RoomAndNoise
 from lightning_tts.data.sampler import resolve_max_epochs
-from lightning_tts.errors import UserError, warn
+from lightning_tts.errors import UserError
 from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.log import command_line, logger
+from lightning_tts.optim.optimizers import learning_rate
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.tasks import make_task
+from lightning_tts.runs.inputs import compare_inputs
+from lightning_tts.tasks import Speaks, Task, Transcribes, Utterance, make_task
+from lightning_tts.text.speakers import speaker_of
 from lightning_tts.text.symbols import Symbols
+from lightning_tts.vocoders.downloads import warn_if_no_vocoder_fits
 
 
 class OpenedRun(NamedTuple):
@@ -71,19 +75,31 @@ def opened_run(config: Config, entrypoint: Entrypoint) -> Iterator[OpenedRun]:
         else:
             corpus = _resume(run, config)
         task.symbols = Symbols(corpus.symbols)
-        for message in task.training_warnings(corpus.train):
-            warn(message)
+        if is_voice := isinstance(task, Speaks):
+            warn_if_no_vocoder_fits(config)
         listed = (
             f" (every problem is listed in {run.problems_file.name})" if corpus.problems else ""
         )
         logger.info(f"Run folder: {run.path}{listed}")
         example = min(corpus.dev or corpus.train, key=lambda u: abs(len(u.text) - 40))
-        opened = OpenedRun(run, bool(corpus.test) and task.scores_test_sets_at_end)
+        opened = OpenedRun(run, bool(corpus.test) and not (is_voice or config.trainer.fast_dev_run))
         del corpus  # The ranks read their own copy.
         yield opened
+    if config.trainer.fast_dev_run:
+        return logger.info("One update and one validation have passed. Nothing is kept.")
     logger.info(f"Curves and samples are in {run.report_file}. Try next:")
-    for arguments in task.example_commands(str(run.path), example):
+    for arguments in [*_example_uses(task, str(run.path), example), ["evaluate", str(run.path)]]:
         logger.info(f"  {command_line([*entrypoint.command, *arguments])}")
+
+
+def _example_uses(task: Task, run: str, utterance: Utterance) -> Iterator[list[str]]:
+    if isinstance(task, Transcribes):
+        yield ["transcribe", run, utterance.audio.path]
+    if isinstance(task, Speaks):
+        text = "Some text." if task.config.text.phonemes else utterance.text.lstrip("- ")
+        speakers, name = task.symbols.speakers, speaker_of(utterance)
+        choice = [f"--speaker={name if name in speakers else speakers[0]}"] if speakers else []
+        yield ["synthesize", run, text, *choice, "-o", "out.wav"]
 
 
 def _announced(corpus: PreparedCorpus, config: Config) -> PreparedCorpus:
@@ -100,13 +116,25 @@ def _announced(corpus: PreparedCorpus, config: Config) -> PreparedCorpus:
 def _resume(run: RunFolder, config: Config) -> PreparedCorpus:
     """Refuses to go on with a run that would become another."""
     earlier, stored = read_config(run.config_file), PreparedCorpus.load(run.corpus_file)
-    resolve_max_epochs(config, stored.train)
+    resolve_max_epochs(config, stored.train, earlier)
     before = {key: value for key, value, _ in settings_of(earlier)}
     changed = {
         key: f"{key} was {before[key]} and is now {value}"
         for key, value, _ in settings_of(config)
         if before.get(key, value) != value
     }
+    for key, is_same in compare_inputs(run.inputs_file, earlier, config).items():
+        cause = changed.pop(key, f"{key} names other files than it did")
+        changed |= {} if is_same else {key: cause}
+    # A schedule may be stretched, or cut short, from where the run now stands.
+    if changed.pop("optim.decay_steps", None):
+        step, optim = max(run.checkpoints.steps()) + 1, config.optim
+        rates = [learning_rate(optim.learning_rate, x, step) for x in (earlier.optim, optim)]
+        logger.info(
+            f"The learning rate now decays until step {optim.decay_steps:,}, not "
+            f"{earlier.optim.decay_steps:,}. At step {step:,} it is {rates[1]:.2g}, "
+            f"not {rates[0]:.2g}."
+        )
     changes = [text for key, text in changed.items() if key.startswith(FIXED)]
     if not changes:
         corpus, how = resume_corpus(stored, earlier, make_task(config, Symbols(stored.symbols)))

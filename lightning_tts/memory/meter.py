@@ -17,20 +17,25 @@ _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backwa
 
 
 def peak_bytes(
-    work: Callable[[], object], device: torch.device, at_most: float = math.inf
+    work: Callable[[], object],
+    device: torch.device,
+    max_bytes: float = math.inf,
+    prepare: Callable[[], object] = lambda: None,
 ) -> float:
-    """Infinite if `work` runs out of memory or passes `at_most`.
+    """Infinite if `work` runs out of memory or passes `max_bytes`.
 
+    `prepare` runs first, and what it allocates is not counted.
     On a CPU, products and convolutions are skipped, so what `work` computes is meaningless.
     """
     try:
+        prepare()
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
             before = torch.cuda.memory_allocated(device)
             work()
             peak = torch.cuda.max_memory_allocated(device) - before
-            return peak if peak <= at_most else math.inf
-        with _DryRun(at_most) as meter:
+            return peak if peak <= max_bytes else math.inf
+        with _DryRun(max_bytes) as meter:
             work()
         return meter.peak
     except Exception as error:
@@ -46,9 +51,9 @@ def _tensors(values: Any) -> list[torch.Tensor]:
 
 
 class _DryRun(TorchDispatchMode):
-    def __init__(self, at_most: float) -> None:
+    def __init__(self, max_bytes: float) -> None:
         super().__init__()
-        self.at_most, self.live, self.peak = at_most, 0, 0
+        self.max_bytes, self.live, self.peak = max_bytes, 0, 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.__name__.partition(".")[0]
@@ -80,7 +85,7 @@ class _DryRun(TorchDispatchMode):
         if name == "_linear_pointwise" and not args[0].is_contiguous():
             workspace = args[0].nbytes
         self.peak = max(self.peak, self.live + workspace)
-        if self.peak > self.at_most:
+        if self.peak > self.max_bytes:
             raise torch.OutOfMemoryError("over memory.limit")
         return result
 

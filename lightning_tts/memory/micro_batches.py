@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple, Protocol, TypeVar
 
 from lightning_tts.errors import RunError, first_line, warn
@@ -19,24 +21,29 @@ _WAITS_SECONDS = (0.0, 1.0, 3.0)  # for another program to let go, when nothing 
 
 
 class Item(Protocol):
+    """What is needed of an `Example` to plan for it."""
+
     @property
     def id(self) -> str: ...
     @property
     def num_frames(self) -> int: ...
     @property
-    def num_tokens(self) -> int: ...
+    def lengths(self) -> Mapping[str, int]: ...
+    @property
+    def part(self) -> int | None: ...
 
 
 I = TypeVar("I", bound=Item)  # noqa: E741
 T = TypeVar("T")
 
 
-class Shape(NamedTuple):
-    """An utterance's size, for planning without its audio."""
+class ExampleSize(NamedTuple):
+    """An `Item` that is estimated, for planning without its audio."""
 
     id: str
     num_frames: int
-    num_tokens: int
+    lengths: Mapping[str, int] = {}
+    part: int | None = None
 
 
 class DoesNotFit(RunError):
@@ -47,28 +54,38 @@ class DoesNotFit(RunError):
 class Limits:
     """The most that a micro-batch may cost, in padded frames."""
 
-    plain: float = math.inf
-    recomputed: float = math.inf
-    # A text counts as at least this many frames a token. A batch within the limit then also has
-    # no more tokens, and no more frames x tokens, than the worst case that the limit was found on.
-    frames_per_token: float = 0.0
-    # Recomputing is preferred to micro-batches of fewer rows than this.
-    efficient_rows: int = 1
-
-    def row_cost(self, num_frames: int, num_tokens: int) -> float:
-        return max(num_frames, num_tokens * self.frames_per_token) + _ROW_FRAMES
+    max_frames: float = math.inf
+    max_recomputed_frames: float = math.inf
+    # How many frames one element of each array counts as, so that the longest of each costs the
+    # same. A batch within the limit then has no more of any array, or of a product of two, than
+    # the worst case that the limit was found on. If there are none, the audio's length counts.
+    frames_per_element: Mapping[str, float] = field(default_factory=dict)
+    efficient_rows: int = 1  # Recomputing is preferred to micro-batches of fewer rows than this.
+    max_rows: float = math.inf
 
     def cost(self, items: Sequence[Item]) -> float:
-        return len(items) * max(self.row_cost(item.num_frames, item.num_tokens) for item in items)
+        """Of these as one padded micro-batch."""
+        return len(items) * (max(map(self._frames, items)) + _ROW_FRAMES)
+
+    def _frames(self, item: Item) -> float:
+        rates = self.frames_per_element.items()
+        counted = [item.lengths[name] * rate for name, rate in rates if name in item.lengths]
+        return max(counted, default=0) if len(counted) == len(rates) > 0 else item.num_frames
 
     def split(self, items: Sequence[I]) -> list[tuple[list[I], bool]]:
-        """Micro-batches of even sizes, longest first, each with whether to recompute."""
-        rest = sorted(items, key=lambda item: -self.cost([item]))
+        """Micro-batches of even sizes, longest first, each with whether to recompute.
+
+        Planned parts are kept as they are.
+        """
+        if items and items[0].part is not None:
+            parts = (list(part) for _, part in groupby(items, attrgetter("part")))
+            return [(part, self.cost(part) > self.max_frames) for part in parts]
+        rest = sorted(items, key=lambda item: -self._frames(item))
         micro_batches = []
         while rest:
             plain, recomputed = (
-                int(min(limit / self.cost(rest[:1]) + 1e-9, len(rest)))
-                for limit in (self.plain, self.recomputed)
+                int(min(limit / self.cost(rest[:1]) + 1e-9, len(rest), self.max_rows))
+                for limit in (self.max_frames, self.max_recomputed_frames)
             )
             recomputed = min(recomputed, _MAX_RECOMPUTED_ROWS)
             recompute = plain == 0 or plain < min(recomputed, self.efficient_rows)
@@ -123,7 +140,7 @@ class MicroBatcher:
             release_memory()
             if advice:
                 self.report("cudnn", advice)
-            elif len(micro_batch) > 1 or not recompute:
+            elif not recompute or (len(micro_batch) > 1 and micro_batch[0].part is None):
                 self._lower(micro_batch, recompute, shrink)
                 shrink = max(shrink * _SHRINK, 0.5)
                 self.report(
@@ -141,14 +158,17 @@ class MicroBatcher:
                     "memory.limit."
                 )
 
-    def run_flat(
-        self,
-        items: Sequence[I],
-        work: Callable[[list[I], bool], list[T]],
-        begin: Callable[[], None] = lambda: None,
-    ) -> list[T]:
-        """As `run`, for work that gives one result an item."""
-        return [result for results in self.run(items, work, begin) for result in results]
+    def map(self, items: Sequence[I], work: Callable[[list[I], bool], Sequence[T]]) -> list[T]:
+        """As `run`, for work that gives one result an item. They come in the items' order."""
+        done = self.run(items, lambda batch, recompute: (batch, work(batch, recompute)))
+        results = {id(item): x for batch, xs in done for item, x in zip(batch, xs, strict=True)}
+        return [results[id(item)] for item in items]
+
+    def cap_rows(self, max_rows: float) -> None:
+        """No micro-batch has more rows from now on."""
+        self.limits, self.ceiling = (
+            replace(x, max_rows=max_rows) for x in (self.limits, self.ceiling)
+        )
 
     def count_update(self) -> None:
         """Call after each update: after enough without an error, a lowered limit is raised."""
@@ -169,8 +189,10 @@ class MicroBatcher:
 
         self.limits = replace(
             self.limits,
-            plain=raised(self.limits.plain, self.ceiling.plain),
-            recomputed=raised(self.limits.recomputed, self.ceiling.recomputed),
+            max_frames=raised(self.limits.max_frames, self.ceiling.max_frames),
+            max_recomputed_frames=raised(
+                self.limits.max_recomputed_frames, self.ceiling.max_recomputed_frames
+            ),
         )
         self.report("limit", "no memory error for a while; trying larger micro-batches")
 
@@ -178,9 +200,9 @@ class MicroBatcher:
         cost = self.limits.cost(micro_batch)
         if self.limits == self.ceiling:
             self._first_failure = cost * 0.999  # A limit that rises past this is lifted altogether.
-        self.limits = replace(self.limits, plain=min(self.limits.plain, cost * shrink))
+        self.limits = replace(self.limits, max_frames=min(self.limits.max_frames, cost * shrink))
         if recompute:
-            self.limits = replace(self.limits, recomputed=cost * shrink)
+            self.limits = replace(self.limits, max_recomputed_frames=cost * shrink)
         if self._was_raised:
             self._backoff = min(8 * self._backoff, _MAX_BACKOFF)
         self._updates_since_change, self._was_raised = 0, False

@@ -1,5 +1,6 @@
-"""Weights that other programs saved. Only tensors and plain data are ever loaded."""
+"""Files of weights. Only tensors and plain data are ever loaded."""
 
+import json
 import re
 import warnings
 from pathlib import Path
@@ -10,8 +11,23 @@ import torch
 from torch import Tensor
 
 from lightning_tts.errors import UserError
+from lightning_tts.files import atomic_write
 
-OWN_KEY = "lightning_tts"  # in our own checkpoints: the format version, config and symbols
+
+def write_weights(path: Path, tensors: dict[str, Tensor]) -> None:
+    """As safetensors, a tensor at a time: the library would hold two more copies of them all."""
+    header, offset = {}, 0
+    ordered = sorted(tensors, key=lambda name: (-tensors[name].element_size(), name))  # aligned
+    for name in ordered:
+        x, empty = tensors[name], safetensors.torch.save({"": tensors[name].new_empty(0)})
+        span = [offset, offset := offset + x.nbytes]
+        header[name] = json.loads(empty[8:])[""] | {"shape": x.shape, "data_offsets": span}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with atomic_write(path) as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for name in ordered:
+            file.write(tensors[name].flatten().view(torch.uint8).numpy().data)
 
 
 def read_weight_file(path: Path, key: str) -> dict[str, Tensor]:
@@ -27,13 +43,11 @@ def read_weight_file(path: Path, key: str) -> dict[str, Tensor]:
                 if is_safetensors
                 else torch.load(path, map_location="cpu", weights_only=True)
             )
-        is_ours, tensors = OWN_KEY in stored, stored.get(key, stored).items()
+        tensors = stored.get(key, stored).items()
         weights = {re.sub(r"^module\.(1\.)?", "", name): x.float() for name, x in tensors}
     except Exception:  # Damage shows as almost any error.
         raise UserError(
             f"{path}: is damaged, has no weights under {key!r}, or holds Python objects, which are "
             "never loaded since they can run code. Fetch it again, or save its tensors alone."
         ) from None
-    if is_ours:
-        raise UserError(f"{path}: is a checkpoint of a lightning-tts run. Give the run's folder.")
     return weights

@@ -17,13 +17,14 @@ PREFERS_ONEDNN = bool(
 )
 _MIN_MULTIPLICATIONS = 2**25  # Each new shape compiles a kernel, which takes time too.
 _PANEL = 16
+_MIN_PANELLED_WEIGHTS = 2**20
 # On Intel's AVX-512, panels gain nothing for one row, and are three times slower from 16 rows on.
 PREFERS_TRANSPOSED = bool(_CPU.get("avx512_f") and "Intel" in _CPU["cpu_name"])
 _MIN_TRANSPOSED_ROWS = 16
 
 
 def has_few_rows(rows: int, weight: Tensor) -> bool:
-    is_large = weight.numel() >= 2**20 and len(weight) % _PANEL == 0
+    is_large = weight.numel() >= _MIN_PANELLED_WEIGHTS and len(weight) % _PANEL == 0
     is_few = 1 < rows <= 64 if PREFERS_TRANSPOSED else rows <= 32
     return is_few and is_large and weight.is_cpu and weight.dtype == torch.float32
 

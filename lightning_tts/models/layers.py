@@ -11,14 +11,22 @@ from torch.utils.checkpoint import checkpoint
 
 
 def device_of(network: nn.Module) -> torch.device:
+    """Where its weights are."""
     return next(network.parameters()).device
+
+
+def seed_torch(device: torch.device, seed: int) -> None:
+    """Seed the CPU's generator and that device's. `torch.manual_seed` would seed every card's."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
 
 
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed torch's generators for a while, and leave the caller's state as it was."""
+    """The generators are restored afterwards."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
+        seed_torch(device, seed)
         yield
 
 
@@ -28,26 +36,8 @@ def length_mask(lengths: Tensor, size: int) -> Tensor:
 
 
 def at_least_float32(x: Tensor) -> Tensor:
+    """Half precision becomes float32, and float64 stays."""
     return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
-def dropout_mask(like: Tensor, probability: float) -> Tensor:
-    """Zeros with the given probability, and elsewhere the factor that keeps the mean at 1."""
-    if probability == 0:
-        return like.new_ones(()).expand_as(like)
-    if like.device.type != "cpu":
-        return F.dropout(torch.ones_like(like), probability)
-    # The CPU's generator is serial and slow, so each 64-bit draw serves four elements.
-    draws = torch.empty((like.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-    draws = draws.view(torch.int16)[: like.numel()].view(like.shape)
-    dropped = round(probability * 2**16)
-    return draws.ge_(dropped - 2**15).to(like.dtype).mul_(2**16 / (2**16 - dropped))
-
-
-def dropout(x: Tensor, probability: float, active: bool) -> Tensor:
-    if not active or probability == 0:
-        return x
-    return x * dropout_mask(x, probability) if x.is_cpu else F.dropout(x, probability)
 
 
 class MaskedConv(nn.Conv1d):
@@ -112,7 +102,7 @@ def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
     return checkpoint(lambda _, *rest: function(*rest), anchor, *inputs, use_reentrant=True)
 
 
-def in_slices(function: Callable[..., Tensor], *inputs: Tensor, positions: int | None) -> Tensor:
+def in_slices(function: Callable[..., Tensor], *inputs: Any, positions: int | None) -> Tensor:
     """`function(*inputs)`, recomputed on a few rows at a time, or whole if `positions` is None.
 
     positions: how much of the first input's (batch, time) one slice may hold; one row at least.
@@ -120,9 +110,7 @@ def in_slices(function: Callable[..., Tensor], *inputs: Tensor, positions: int |
     if positions is None:
         return function(*inputs)
     rows = max(positions // inputs[0].shape[1], 1)
-    slices = zip(*(x.split(rows) for x in inputs), strict=True)
+    firsts = inputs[0].split(rows)
+    others = ([None] * len(firsts) if x is None else x.split(rows) for x in inputs[1:])
+    slices = zip(firsts, *others, strict=True)
     return torch.cat([recomputed(function, *parts) for parts in slices])
-
-
-def has_finite_weights(network: nn.Module) -> bool:
-    return all(bool(weight.isfinite().all()) for weight in network.parameters())

@@ -27,7 +27,7 @@ _MAX_EARLIER_STEPS = 5  # whose audio the page holds
 _WHOLE_LOG_BYTES = 2**20
 _NUM_PLACES = 300
 _LINES_A_PLACE = 8
-_NOT_SCORES = ("step", "epoch", "split", "utterances")
+_NOT_SCORES = ("step", "epoch", "split", "utterances", "scheduled", "dev_set")
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -106,7 +106,7 @@ class ReportPage:
         return train, dev
 
     def _samples(self) -> str:
-        """The newest records of `Task.make_samples`. Their fields decide how they are shown."""
+        """Those of the newest validation. Their fields decide how they are shown."""
         files = sorted(self.run.samples.glob("step-*.json"))
         if not (samples := json.loads(files[-1].read_bytes()) if files else []):
             return ""

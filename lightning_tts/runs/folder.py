@@ -14,6 +14,7 @@ from lightning_tts.corpora.prepared import CORPUS_FILE, PreparedCorpus
 from lightning_tts.errors import UserError
 from lightning_tts.files import PARTIAL_SUFFIX, write_bytes, write_text
 from lightning_tts.runs.checkpoints import Checkpoints
+from lightning_tts.runs.inputs import store_inputs
 from lightning_tts.runs.logs import EventLog, MetricsLog
 
 _LOCK_WAIT_SECONDS = 2  # for the ranks of a job that has just been killed
@@ -24,6 +25,7 @@ class RunFolder:
         self.path = Path(path)
         self.config_file = self.path / "config.yaml"
         self.corpus_file = self.path / CORPUS_FILE
+        self.inputs_file = self.path / "inputs.json"
         self.problems_file = self.path / "problems.txt"
         self.report_file = self.path / "report.html"
         self.model = self.path / "model"
@@ -65,6 +67,8 @@ class RunFolder:
                 f"{self.path}: has no checkpoint to resume from, and a new run would overwrite "
                 f"{found[0]}. Set another run.dir, or move this folder away."
             )
+        if self.config_file.exists():
+            self.inputs_file.unlink(missing_ok=True)
 
     def store(self, config: Config, corpus: PreparedCorpus | None) -> None:
         """Write what the ranks will read. `corpus` is None if the stored one stands."""
@@ -72,6 +76,7 @@ class RunFolder:
         # The config goes last on a resume, since it says where the stored corpus lay.
         if not self.config_file.exists():
             write_text(self.config_file, text)
+        store_inputs(self.inputs_file, config)
         if corpus:
             corpus.fingerprints = corpus.fingerprints or take_fingerprints(corpus)
             write_bytes(self.corpus_file, corpus.to_json())

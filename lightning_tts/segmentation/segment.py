@@ -6,15 +6,15 @@ from pathlib import Path
 
 from lightning_tts.alignment.script import ALWAYS, Line, script_of_lines
 from lightning_tts.audio.files import AudioError, AudioFile, read_header, stream_audio, write_wav
-from lightning_tts.config.inherited import SHIPPED_VOICE
 from lightning_tts.config.schema import DataConfig
 from lightning_tts.corpora.corpus import TRAIN, Corpus
 from lightning_tts.corpora.readers.subtitles import read_cues
 from lightning_tts.corpora.readers.text_files import decode_unicode
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import write_text
-from lightning_tts.inference.loading import load_for_inference
+from lightning_tts.inference.loading import load_model
 from lightning_tts.log import command_line, logger
+from lightning_tts.models.ctc.network import CTCNetwork
 from lightning_tts.segmentation.page import MANIFEST, describe_left_out, write_page
 from lightning_tts.segmentation.recording import segment_recording
 from lightning_tts.tasks import CTCTask
@@ -30,10 +30,8 @@ def segment(
     script_files = [_script_file(path) for path in paths]
     texts = list(map(_read_lines, script_files))
     recordings = [_readable(path, folder / "audio" / f"{n}.wav") for n, path in enumerate(paths, 1)]
-    (task, network, _), batcher = load_for_inference(
-        model, device, CTCTask, memory_limit=memory_limit
-    )
-    assert isinstance(task, CTCTask)
+    task, network, batcher, _ = load_model(model, device, CTCTask, memory_limit=memory_limit)
+    assert isinstance(task, CTCTask) and isinstance(network, CTCNetwork)
     scripts = [
         script_of_lines(lines, task, file) for file, lines in zip(script_files, texts, strict=True)
     ]
@@ -65,7 +63,7 @@ def segment(
     write_text(folder / MANIFEST, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in rows))
     write_page(folder / "review.html", results)
     is_english = task.config.text.language == "en"
-    start = f"model.init_from={SHIPPED_VOICE}" if is_english else "--config=small"
+    start = "model.init_from=english-small" if is_english else "--config=small"
     train = ["lightning-tts", "train", "ljspeech", start, f"data.root={folder}"]
     logger.info(f"{folder / 'review.html'} plays the doubtful clips and all that is left out.")
     logger.info(f"To train a voice: {command_line(train)}")

@@ -1,74 +1,50 @@
-"""Free-running Tacotron2 on sentences, within memory and with a cap on each one's length."""
+"""A voice's free-running speech, within memory and with a cap on each sentence's length."""
 
 from collections.abc import Callable, Iterator
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import TypeVar, cast
 
+import numpy as np
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor, nn
 
+from lightning_tts.data.examples import Example, collate
 from lightning_tts.files import digest
 from lightning_tts.memory.micro_batches import MicroBatcher
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.models.tacotron2.network import Speech, Tacotron2
 from lightning_tts.models.tacotron2.streaming import SpeechStream
-from lightning_tts.tasks.base import Task
+from lightning_tts.tasks import Speaks, Tacotron2Task, Task
+from lightning_tts.text.sentences import CAP_SECONDS, cap_seconds
 
 T = TypeVar("T")
 
-# The cap on a sentence that never stops. One CJK character stands for a syllable or two.
-CAP_SECONDS, _CAP_SECONDS_PER_LETTER, _CAP_SECONDS_PER_SYLLABLE = 1.5, 0.2, 0.5
 _STREAMED_FRAMES = 20  # decoded between two looks at the output
 
 
-class _Sentence(NamedTuple):
-    id: str  # its text
-    position: int
-    tokens: list[int]
-    num_frames: int  # the cap
-    speaker: int
-
-    @property
-    def num_tokens(self) -> int:
-        return len(self.tokens)
+def max_frames_for(task: Task, text: str) -> int:
+    """Where speech that has not stopped by itself is cut off."""
+    return int((CAP_SECONDS + sum(map(cap_seconds, text))) * task.config.features.frames_per_second)
 
 
-def cap_seconds(character: str) -> float:
-    """What a character adds to its sentence's cap."""
-    return _CAP_SECONDS_PER_SYLLABLE if character >= "\u3000" else _CAP_SECONDS_PER_LETTER
-
-
-def _describe(task: Task, position: int, text: str, speaker: int) -> _Sentence:
-    seconds = CAP_SECONDS + sum(map(cap_seconds, text))
-    cap = int(seconds * task.config.features.frames_per_second)
-    return _Sentence(text, position, task.symbols.encode(text), cap, speaker)
+def _example(task: Task, position: int, text: str, speaker: int) -> Example:
+    cap = max_frames_for(task, text)
+    given = {"tokens": task.symbols.encode(text), "speaker": speaker, "max_frames": cap}
+    arrays = {name: np.array(x, dtype=np.int64) for name, x in given.items()}
+    return Example(f"sentence {position + 1}", text, arrays, cap)
 
 
 def generate_speech(
-    task: Task,
-    network: Tacotron2,
-    batcher: MicroBatcher,
-    texts: list[str],
-    speakers: list[int],
-    *,
-    attention_window: bool,
+    task: Task, network: nn.Module, batcher: MicroBatcher, texts: list[str], speakers: list[int]
 ) -> list[Speech]:
-    """Free-running spectrograms for normalised texts, in order, each by its speaker's index."""
-    device = device_of(network)
+    """Spectrograms for normalised texts, in order, each by its speaker's index."""
 
-    def generate(micro_batch: list[_Sentence], recompute: bool) -> list[tuple[int, Speech]]:
-        tokens = pad_sequence(
-            [torch.tensor(sentence.tokens) for sentence in micro_batch], batch_first=True
-        )
-        rows = [[s.num_tokens, s.num_frames, s.speaker] for s in micro_batch]
-        num_tokens, caps, indices = torch.tensor(rows, device=device).unbind(1)
-        spoken = network.generate(tokens.to(device), num_tokens, caps, attention_window, indices)
-        return [(s.position, speech) for s, speech in zip(micro_batch, spoken, strict=True)]
+    def generate(micro_batch: list[Example], recompute: bool) -> list[Speech]:
+        spoken = cast(Speaks, task).speak(network, collate(micro_batch, device_of(network)))
+        return [x if isinstance(x, Speech) else Speech(x) for x in spoken]
 
-    sentences = [_describe(task, n, text, speakers[n]) for n, text in enumerate(texts)]
-    spoken = dict(batcher.run_flat(sentences, generate))
-    return [spoken[position] for position in range(len(texts))]
+    examples = [_example(task, n, text, speakers[n]) for n, text in enumerate(texts)]
+    return batcher.map(examples, torch.no_grad()(generate))
 
 
 class StreamedSentence:
@@ -76,24 +52,23 @@ class StreamedSentence:
 
     def __init__(
         self,
-        task: Task,
+        task: Tacotron2Task,
         network: Tacotron2,
         batcher: MicroBatcher,
         text: str,
         speaker: int,
-        *,
-        attention_window: bool,
         seed: int,
     ) -> None:
-        self._sentence = sentence = _describe(task, 0, text, speaker)
+        self._sentence = sentence = _example(task, 0, text, speaker)
         self._batcher = batcher
         self._device = device = device_of(network)
         self._seeds = (int(digest([seed, call]), 16) for call in count())
         self._steps = -(-_STREAMED_FRAMES // network.decoder.reduction_factor)
-        tokens = torch.tensor([sentence.tokens], device=device)
-        index = torch.tensor([speaker], device=device)
+        batch, cap = collate([sentence], device), sentence.num_frames
         self._stream = self._run(
-            lambda: SpeechStream(network, tokens, sentence.num_frames, attention_window, index)
+            lambda: SpeechStream(
+                network, batch.tokens, cap, task.attention_window, batch["speaker"]
+            )
         )
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -14,6 +14,8 @@ def describe_omission(text: str, speech: Speech, frames_per_second: float) -> st
     seconds = len(speech.mel) / frames_per_second
     if not speech.stopped:
         return f"the voice did not stop on {text!r}; it was cut at {seconds:.1f} s."
+    if speech.attention is None:
+        return None
     dwell = (speech.attention.sum(dim=0) * seconds / len(speech.attention)).tolist()
     gaps: list[list[int]] = []  # the spans of runs of words that were hardly attended to
     is_open = False

@@ -20,6 +20,7 @@ _FALLBACK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "IPAGothic"
 def plot_speech(
     texts: list[str], spoken: list[Speech], frames_per_second: float, title: str, path: Path
 ) -> None:
+    """Save `draw_speech` as a PNG file."""
     figure = draw_speech(texts, spoken, frames_per_second, title)
     with atomic_write(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
@@ -30,7 +31,8 @@ def draw_speech(
     texts: list[str], spoken: list[Speech], frames_per_second: float, title: str
 ) -> Figure:
     """Attention above the spectrogram, on one time axis. A text has a letter for each token."""
-    mels, attentions, stops = zip(*spoken, strict=True)
+    mels, given, stops = zip(*spoken, strict=True)
+    attentions = [torch.zeros(1, 1) if x is None else x for x in given]
     mel, attention = torch.cat(mels), torch.block_diag(*attentions)
     # The end symbol gets a space.
     letters = "".join(text.ljust(x.shape[1]) for text, x in zip(texts, attentions, strict=True))

@@ -2,48 +2,49 @@
 
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_tts.audio.features import standardize
 from lightning_tts.audio.files import AudioError
 from lightning_tts.audio.silence import steps_near_speech, without_silence
-from lightning_tts.audio.windows import read_windows
-from lightning_tts.config.models import CTCConfig, RecognizerConfig
 from lightning_tts.corpora.corpus import TRAIN, Utterance
-from lightning_tts.data.examples import Example
-from lightning_tts.decoding.long_audio import score_windows
-from lightning_tts.decoding.search import CTCDecoder, Search, make_decoder
-from lightning_tts.evaluation.error_rates import count_errors, worst_utterances, write_trn
-from lightning_tts.memory.micro_batches import MicroBatcher
+from lightning_tts.export.recognizer_onnx import write_recognizer_onnx
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.ctc.network import (
     FRAMES_PER_STEP,
     CTCModel,
     CTCNetwork,
+    Encoding,
     collapse,
     greedy_path,
     is_alignable,
 )
-from lightning_tts.scoring.edit_distance import error_rates
-from lightning_tts.tasks.base import Metrics, Record, Scorer, Task
+from lightning_tts.models.ctc.settings import CTCConfig
+from lightning_tts.models.recognizer_settings import RecognizerConfig
+from lightning_tts.saved_models.weights import read_weights
+from lightning_tts.tasks.base import Metrics, Record, Task
 from lightning_tts.text.normalization.normalize import has_spaced_words
-from lightning_tts.text.subwords import learn_subwords
 from lightning_tts.text.symbols import BLANK, Symbols
 
+# From (steps, symbols) log-probabilities, a symbol for each step.
+CTCDecoder = Callable[[Tensor], list[int]]
 
-class CTCTask(Task):
+
+class CTCTask(Task[CTCNetwork]):
+    """A Conformer or DeepSpeech2 under CTC. Set `decode` to search in place of greedy decoding."""
+
     name = "asr"
     settings: ClassVar[type[RecognizerConfig]] = CTCConfig
+    extends: ClassVar[tuple[str, ...]] = ("an4",)
     monitor = "cer"
-    is_batch_invariant = True
-    evaluation_options = ("search", "trn")
     frames_per_step: ClassVar[int] = FRAMES_PER_STEP
+    decode: CTCDecoder = staticmethod(greedy_path)
 
     @property
     def model_config(self) -> RecognizerConfig:
@@ -62,22 +63,15 @@ class CTCTask(Task):
         return has_spaced_words(self.config.text)
 
     def num_steps(self, num_frames: int) -> int:
+        """The encoder's steps for that many hops of audio."""
         return -(-num_frames // self.frames_per_step)
 
-    def normalize_text(self, text: str) -> str:
-        if self.config.text.spaced_units:
-            return " ".join(text.split())
-        return super().normalize_text(text)
-
     def learn_symbols(self, utterances: Sequence[Utterance]) -> list[str]:
-        texts, subwords = [utterance.text for utterance in utterances], []
-        if self.config.text.spaced_units:
-            return [BLANK, *sorted({f" {unit}" for text in texts for unit in text.split()})]
-        if self.config.text.subwords and texts:
-            subwords = learn_subwords(texts, self.config.text.subwords, is_spaced=self.is_spaced)
-        if self.is_spaced:  # Even after single words, a search needs it to tell one word from two.
-            texts.append(" ")
-        return Symbols.from_texts(texts, with_end=False, subwords=subwords).names
+        names = super().learn_symbols(utterances)
+        if self.is_spaced and not self.config.text.spaced_units:
+            # Even after single words, a search needs a space to tell one word from two.
+            return [BLANK, *sorted({" ", *names[1:]})]
+        return names
 
     def find_fault(self, utterance: Utterance) -> str | None:
         speed, length = max(self.config.augment.speeds), len(utterance.text)
@@ -91,16 +85,18 @@ class CTCTask(Task):
         return f"text too long for CTC: {detail}"
 
     def steps_to_keep(self, wave: Tensor) -> Tensor:
+        """For each step of the wave, whether it is near enough to speech to be listened to."""
         margin = math.ceil(self.model_config.keep_silence_seconds / self.step_seconds)
         return steps_near_speech(wave, self.step_samples, margin)
 
     def make_example(
         self, utterance: Utterance, wave: Tensor, rng: random.Random | None
-    ) -> Example:
+    ) -> dict[str, np.ndarray]:
         if not rng and len(wave):
             wave = without_silence(wave, self.step_samples, self.steps_to_keep(wave))
         example = super().make_example(utterance, wave, rng)
-        if rng and not is_alignable(example.tokens.tolist(), self.num_steps(example.num_frames)):
+        steps = self.num_steps(max(len(wave) // self.config.features.hop_samples, 1))
+        if rng and not is_alignable(example["tokens"].tolist(), steps):
             raise AudioError(
                 utterance.audio.path,
                 "once its silence is trimmed, it is too short for CTC to align its text",
@@ -111,6 +107,35 @@ class CTCTask(Task):
         assert isinstance(self.config.model, CTCConfig)
         return CTCModel(self.config.model, self.config.features.n_mels, len(self.symbols))
 
+    def load_pretrained(self, network: CTCNetwork, source: str) -> None:
+        weights, _ = read_weights(Path(source))
+        self.load_head(network, weights)
+        network.load_state_dict(weights | network.head.state_dict(prefix="head."))
+
+    @torch.no_grad()
+    def load_head(self, network: CTCNetwork, weights: Mapping[str, Tensor]) -> None:
+        """The head keeps the rows of the symbols that `model.init_from` has too."""
+        if self.pretrained and (rows := self.symbols.rows_in(Symbols(self.pretrained.symbols))):
+            for name, ours in network.head.named_parameters("head"):
+                ours[list(rows)] = weights[name][list(rows.values())].float()
+
+    def export(self, network: CTCNetwork, target: Path) -> None:
+        if target.suffix.lower() != ".onnx":
+            return super().export(network, target)
+        metadata = {
+            "sample_rate_hz": self.config.features.sample_rate_hz,
+            "symbols": self.symbols.names,
+            "step_seconds": self.step_seconds,
+            "window_seconds": self.model_config.window_seconds,
+        }
+        write_recognizer_onnx(target, network, self.encode_wave, self.steps_to_keep, metadata)
+
+    def encode_wave(self, network: CTCNetwork, wave: Tensor) -> Tensor:
+        """(samples,) to (1, steps, dim), in operations that can be traced."""
+        mels = standardize(self.log_mel.traceable(wave))[None]
+        num_frames = torch.ones_like(mels[:, :, 0], dtype=torch.int64).sum(dim=1)
+        return network(Batch({"features": mels}, {"features": num_frames})).states
+
     def compute_losses(
         self, network: CTCNetwork, batch: Batch, recompute: bool
     ) -> dict[str, Tensor]:
@@ -119,103 +144,28 @@ class CTCTask(Task):
     def loss_divisor(self, utterances: Sequence[Utterance]) -> float:
         return sum(len(utterance.text) for utterance in utterances)
 
-    @torch.no_grad()
-    def adapt_weights(self, network: CTCNetwork, source: Task, source_network: CTCNetwork) -> None:
-        """The head keeps the rows of the symbols that both models have."""
-        self.copy_encoder(network, source_network)
-        rows = self.symbols.rows_in(source.symbols)
-        pairs = zip(network.head.parameters(), source_network.head.parameters(), strict=True)
-        for ours, theirs in pairs:
-            ours[list(rows)] = theirs[list(rows.values())]
+    def outer_layers(self, network: CTCNetwork) -> Iterable[nn.Module]:
+        return [network.head]
 
-    def copy_encoder(self, network: Any, source_network: Any) -> None:
-        weights = source_network.state_dict()
-        network.load_state_dict(weights | network.head.state_dict(prefix="head."))
+    def transcribe(self, network: CTCNetwork, batch: Batch) -> list[str]:
+        """Each row's text."""
+        return self._texts(network, network(batch))
 
-    def encode_wave(self, network: Any, wave: Tensor) -> Tensor:
-        """(samples,) to (1, steps, dim), in operations that can be traced."""
-        mels = standardize(self.log_mel.traceable(wave))[None]
-        num_frames = torch.ones_like(mels[:, :, 0], dtype=torch.int64).sum(dim=1)
-        return network(Batch(mels, num_frames, num_frames, num_frames)).states
-
-    def save_in_published_format(self, network: Any, folder: Path) -> bool:
-        """False, with nothing written, if no other program has a format for this model."""
-        return False
-
-    def score(
-        self, network: CTCNetwork, batch: Batch, recompute: bool, decode: CTCDecoder = greedy_path
-    ) -> Mapping[str, Any]:
+    def score(self, network: CTCNetwork, batch: Batch, recompute: bool) -> Mapping[str, Any]:
         encoding = network(batch, recompute)
+        scores = {"hypothesis": self._texts(network, encoding)}
+        if type(self).compute_losses is not CTCTask.compute_losses:
+            return scores  # A subclass's own loss is then added, by a second pass.
+        return scores | {"loss": network.compute_losses(encoding, batch, recompute)["loss"]}
+
+    def _texts(self, network: CTCNetwork, encoding: Encoding) -> list[str]:
         rows = zip(encoding.states, encoding.num_steps.tolist(), strict=True)
-        paths = [decode(network.log_probs(states[:steps])) for states, steps in rows]
-        return {
-            "loss": network.compute_losses(encoding, batch, recompute)["loss"],
-            "hypothesis": [self.symbols.decode(collapse(path)) for path in paths],
-        }
+        paths = [self.decode(network.log_probs(states[:steps])) for states, steps in rows]
+        return [self.symbols.decode(collapse(path)) for path in paths]
 
     def aggregate(self, records: Sequence[Record]) -> Metrics:
-        """The loss is per character, as in training. Error rates are in percent."""
-        references = [record["text"] for record in records]
-        whole = [record for record in records if "loss" in record]  # not read in windows
-        loss = sum(r["loss"] for r in whole) / sum(len(r["text"]) for r in whole) if whole else None
-        rates = error_rates(references, [record["hypothesis"] for record in records])
-        return {"utterances": len(records), "loss": loss, **rates}
-
-    def make_scorer(
-        self,
-        network: CTCNetwork,
-        batcher: MicroBatcher,
-        model_path: Path,
-        search: Search | None = None,
-        **_: Any,
-    ) -> Scorer:
-        decode = make_decoder(self, model_path, search)
-        return partial(batcher.run_flat, work=partial(self.score_examples, network, decode=decode))
-
-    def make_long_scorer(
-        self, network: CTCNetwork, batcher: MicroBatcher, model_path: Path, **options: Any
-    ) -> Callable[[Utterance], Record]:
-        decode = make_decoder(self, model_path, options.get("search"))
-
-        def score(u: Utterance) -> Record:
-            windows = read_windows(
-                u.audio.path, self.model_config.window_seconds, u.start, u.file_seconds, u.channel
-            )
-            paths = (decode(x) for _, x in score_windows(self, network, batcher, windows))
-            texts = filter(None, (self.symbols.decode(collapse(path)) for path in paths))
-            return {
-                "id": u.id,
-                "text": u.text,
-                "hypothesis": (" " if self.is_spaced else "").join(texts),
-            }
-
-        return score
-
-    def summarize(self, records_by_set: Mapping[str, list[Record]], **options: Any) -> Metrics:
-        result = super().summarize(records_by_set)
-        pooled = sorted(
-            (r for part in records_by_set.values() for r in part), key=lambda r: r["id"]
-        )
-        for name, records in [*records_by_set.items(), (None, pooled)]:
-            metrics = result["sets"].get(name, result)
-            metrics["words"] = count_errors(records, by_words=True)
-            metrics["characters"] = count_errors(records, by_words=False)
-            if name and "trn" in options:
-                write_trn(options["trn"] / name, records, by_words=self.is_spaced)
-        decoding = options["search"].describe() if "search" in options else "greedy"
-        worst = worst_utterances(pooled, by_words=self.is_spaced)
-        return result | {"decoding": decoding, "worst": worst, "notes": [f"Decoding: {decoding}."]}
-
-    def table_cells(self, metrics: Metrics) -> list[tuple[str, str]]:
-        cells = []
-        for rate, unit in (("cer", "characters"), ("wer", "words")):
-            cells.append((f"{rate.upper()} %", f"{metrics[rate]:.2f}"))
-            if counts := metrics.get(unit):
-                cells.append(("95% interval", "{:.1f}-{:.1f}".format(*counts["interval"])))
-                cells.append(
-                    ("sub/del/ins", "{substitutions}/{deletions}/{insertions}".format(**counts))
-                )
-        return cells
-
-    def example_commands(self, run: str, utterance: Utterance) -> list[list[str]]:
-        return [["transcribe", run, utterance.audio.path], ["evaluate", run]]
+        """The loss is per character, as in training."""
+        metrics = super().aggregate(records)
+        if whole := [record for record in records if "loss" in record]:  # not read in windows
+            metrics["loss"] *= len(whole) / max(sum(len(record["text"]) for record in whole), 1)
+        return metrics

@@ -13,6 +13,7 @@ from lightning_tts.text.normalization.normalize import is_spaced, prepare_text, 
 from lightning_tts.text.symbols import Symbols, plain_letter
 
 MAX_CHARACTERS = 200  # attention loses its way in texts longer than it was trained on
+CAP_SECONDS = 1.5  # A sentence that never stops is cut after this, plus its `cap_seconds`.
 # Best first. sentencex leaves a quotation whole, however many sentences it holds.
 _BREAKS = [r"(?<=[.!?] )|(?<=[。！？])", r"(?<=[,;:،؛] )|(?<=[、，；：])"]
 
@@ -84,3 +85,8 @@ def _to_known_symbols(line: str, symbols: Symbols, language: str) -> str:
 
 def _gap(match: re.Match[str]) -> str:
     return " " if match[1] else ""
+
+
+def cap_seconds(character: str) -> float:
+    """What a character adds to its sentence's cap. A CJK one stands for a syllable or two."""
+    return 0.5 if character >= "\u3000" else 0.2

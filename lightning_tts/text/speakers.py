@@ -5,31 +5,42 @@ wherever symbols are. No text encodes to one.
 """
 
 from collections.abc import Sequence
+from typing import Protocol
 
-from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.errors import UserError
-from lightning_tts.log import printable
-from lightning_tts.text.symbols import SPEAKER_PREFIX
+from lightning_tts.log import listed, printable
+from lightning_tts.text.symbols import SPEAKER_PREFIX, Symbols
 
 _UNNAMED = "unnamed"  # the speaker of a corpus that names none
-_MAX_LISTED = 20
+_MAX_LISTED = 40
 
 
-def speaker_of(utterance: Utterance) -> str:
+class Spoken(Protocol):
+    """An utterance."""
+
+    @property
+    def speaker(self) -> str: ...
+
+
+def speaker_index(symbols: Symbols, utterance: Spoken) -> int:
+    """A speaker that training never saw gets the index after the last."""
+    name, names = speaker_of(utterance), symbols.speakers
+    return names.index(name) if name in names else len(names)
+
+
+def speaker_of(utterance: Spoken) -> str:
+    """The name that a voice knows its speaker by."""
     return utterance.speaker or _UNNAMED
 
 
-def speakers_of(utterances: Sequence[Utterance]) -> list[str]:
+def speakers_of(utterances: Sequence[Spoken]) -> list[str]:
+    """Their names, in order."""
     return sorted(set(map(speaker_of, utterances)))
 
 
 def speaker_symbol(name: str) -> str:
+    """The speaker as it is listed among a voice's symbols."""
     return f"{SPEAKER_PREFIX}{name}>"
-
-
-def list_speakers(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_LISTED:,} more" if len(names) > _MAX_LISTED else ""
-    return printable(", ".join(names[:_MAX_LISTED]) + more)
 
 
 def choose_speaker(names: Sequence[str], name: str | None) -> int:
@@ -40,8 +51,9 @@ def choose_speaker(names: Sequence[str], name: str | None) -> int:
         return 0
     if not names:
         raise UserError(
-            f"--speaker {name}: this voice has no speakers to choose from. Leave --speaker out, "
-            "or train with --config multispeaker."
+            f"--speaker {name}: this voice has no speakers to choose from. Leave --speaker out."
         )
     cause = "has several speakers" if name is None else f"has no speaker {name!r}"
-    raise UserError(f"this voice {cause}. Give --speaker with one of: {list_speakers(names)}.")
+    raise UserError(
+        f"this voice {cause}. Give --speaker with one of: {printable(listed(names, _MAX_LISTED))}."
+    )

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 import sentencepiece
 
+from lightning_tts.config.schema import TextConfig
 from lightning_tts.errors import UserError
-from lightning_tts.text.symbols import Symbols
+from lightning_tts.text.normalization.normalize import has_spaced_words
+from lightning_tts.text.symbols import BLANK, Symbols
 
 _MAX_TEXTS = 20_000  # more would slow the start and change little
 _WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
@@ -45,3 +47,13 @@ def learn_subwords(texts: Sequence[str], most: int, *, is_spaced: bool) -> list[
     # Many merges only lead to longer units. They would be outputs that nothing trains.
     used = {token for text in sample for token in symbols.encode(text)}
     return [symbols.names[token] for token in sorted(used)]
+
+
+def learn_symbols(texts: list[str], config: TextConfig) -> list[str]:
+    """A blank, then the texts' characters, or the longer units that `config` asks for."""
+    if config.spaced_units:
+        return [BLANK, *sorted({f" {unit}" for text in texts for unit in text.split()})]
+    subwords = []
+    if config.subwords and texts:
+        subwords = learn_subwords(texts, config.subwords, is_spaced=has_spaced_words(config))
+    return Symbols.from_texts(texts, with_end=False, subwords=subwords).names

@@ -2,18 +2,21 @@
 
 import gc
 import os
+from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.profilers import AdvancedProfiler, PyTorchProfiler, SimpleProfiler
 
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
-from lightning_tts.config.units import AUTO
+from lightning_tts.config.units import AUTO, parse_batch_limit
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.diagnostics.drill import FAULTS_VARIABLE
-from lightning_tts.errors import warn
+from lightning_tts.errors import UserError, warn
 from lightning_tts.gc_pause import paused_gc
 from lightning_tts.launch.devices import agree_on_precision, require_working_card
 from lightning_tts.launch.entrypoint import Entrypoint
@@ -21,16 +24,22 @@ from lightning_tts.launch.group import gather, join_group
 from lightning_tts.launch.heartbeat import Heartbeat, follow_parent
 from lightning_tts.launch.placement import STORE_VARIABLE, Placement
 from lightning_tts.log import logger
+from lightning_tts.model_files.checkpoint import (
+    describe_checkpoint,
+    network_weights,
+    read_checkpoint,
+)
+from lightning_tts.model_files.description import read_description
 from lightning_tts.report.page import ReportPage
 from lightning_tts.runs.checkpoints import is_validation_step
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.saved_models.folder import load_model, save_model, saved_step
+from lightning_tts.saved_models.folder import save_model
+from lightning_tts.training.built_in_modules import make_module
 from lightning_tts.training.callbacks.faults import FaultInjector
 from lightning_tts.training.callbacks.progress import ProgressBar, ProgressHooks, TimeLimitWarning
 from lightning_tts.training.callbacks.reporting import GuardedTensorBoard, Reporter
 from lightning_tts.training.callbacks.saving import Saver
 from lightning_tts.training.datamodule import SpeechDataModule
-from lightning_tts.training.module import make_module
 from lightning_tts.training.setup import configure_process
 from lightning_tts.training.strategies import hardware_settings
 
@@ -65,7 +74,8 @@ def fit(
     with paused_gc():
         data = SpeechDataModule(config, corpus=PreparedCorpus.load(run.corpus_file))
         gc.freeze()  # or each full collection would walk the corpus again
-    lacks_validation &= bool(data.corpus.dev)
+    val_batches = parse_batch_limit(config.trainer.limit_val_batches)
+    lacks_validation &= bool(data.corpus.dev and val_batches)
     if step >= config.trainer.max_steps and not lacks_validation:
         if is_first:
             logger.info(
@@ -81,24 +91,22 @@ def fit(
     module = make_module(config, data.symbols, resuming=step > 0)
     module.memory_limit = config.memory.limit or AUTO
     module.events = run.events
-    module.step = heartbeat.step = step
-    saver = Saver(run, module, heartbeat, data.corpus.train)
+    module.task.step = heartbeat.step = step
+    saver = Saver(run, module, heartbeat, data.corpus)
     data.on_waiting = heartbeat.beat
     data.on_outage = saver.stop_for_outage
     callbacks = [ProgressHooks(module, heartbeat), *entrypoint.callbacks]
+    tensorboard = GuardedTensorBoard(run.path, name="", version="tensorboard", purge_step=step)
     if is_first:
         page = ReportPage(run, config, data.corpus, entrypoint.train_command)
         callbacks += [
             ProgressBar(module),
             TimeLimitWarning(module, saver),
-            Reporter(run, module, data.corpus, page, heartbeat),
+            Reporter(run, module, data.corpus, page, heartbeat, tensorboard),
         ]
     callbacks.append(saver)
     if os.environ.get(FAULTS_VARIABLE):
         FaultInjector(module, run.path, placement.rank)
-    tensorboard = GuardedTensorBoard(
-        run.path, name="", version="tensorboard", default_hp_metric=False, purge_step=step
-    )
 
     precision = agree_on_precision(config.trainer.precision, device)
 
@@ -109,10 +117,8 @@ def fit(
         **hardware_settings(placement, device, precision, saver.io),
         callbacks=callbacks,
         logger=[tensorboard, *entrypoint.loggers],
-        max_steps=config.trainer.max_steps,
-        val_check_interval=config.trainer.validate_every_n_steps,
+        **_lightning_settings(config, run),
         check_val_every_n_epoch=None,
-        log_every_n_steps=10,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
         inference_mode=False,
@@ -125,7 +131,21 @@ def fit(
         trainer.validate(module, datamodule=data, ckpt_path=checkpoint, verbose=False)
     if step < config.trainer.max_steps and not saver.stop_cause:
         trainer.fit(module, datamodule=data, ckpt_path=checkpoint)
-    saver.conclude(module.step)
+    saver.conclude(module.task.step)
+
+
+def _lightning_settings(config: Config, run: RunFolder) -> dict[str, Any]:
+    """The Trainer's arguments that `trainer.*` gives."""
+    given = config.trainer
+    names = "max_steps", "fast_dev_run", "log_every_n_steps", "detect_anomaly"
+    settings = {name: getattr(given, name) for name in names}
+    if given.profiler:
+        kinds = {"simple": SimpleProfiler, "advanced": AdvancedProfiler, "pytorch": PyTorchProfiler}
+        settings["profiler"] = kinds[given.profiler](run.path / "profile", given.profiler)
+    return settings | {
+        "val_check_interval": given.validate_every_n_steps,
+        "limit_val_batches": parse_batch_limit(given.limit_val_batches),
+    }
 
 
 def _resume_point(run: RunFolder) -> tuple[int, bool]:
@@ -139,9 +159,14 @@ def _resume_point(run: RunFolder) -> tuple[int, bool]:
     run.remove_partial_files()
     step = run.checkpoints.newest_whole_step(on_damage)
     run.metrics.forget_after(step)
-    if step and saved_step(run.model) != step:  # The run ended between the two writes.
+    saved_step = 0
+    with suppress(UserError):
+        saved_step = read_description(run.model).step
+    if step and saved_step != step:  # The run ended between the two writes.
+        stored = read_checkpoint(run.checkpoints.path(step))
         try:
-            save_model(run.model, load_model(run.checkpoints.path(step)))
+            symbols = describe_checkpoint(stored).symbols
+            save_model(run.model, config, symbols, network_weights(stored), step)
         except OSError:
             if step >= config.trainer.max_steps:  # Otherwise the next checkpoint brings one.
                 raise

@@ -1,4 +1,4 @@
-"""The LightningModules: one update, for any task.
+"""The LightningModule: one update, for any task.
 
 `training_step` runs backward itself, one micro-batch at a time, and returns the update's loss as a
 tensor whose gradient is zero. DDP arms its reducer only after `training_step` returns, so
@@ -16,102 +16,170 @@ from typing import Any, ClassVar
 
 import pytorch_lightning as pl
 import torch
-import torch.distributed as dist
+from pytorch_lightning.callbacks import BatchSizeFinder, WeightAveraging
 from torch import Tensor
 
+from lightning_tts.config.pretrained import config_of
 from lightning_tts.config.schema import Config
+from lightning_tts.config.units import format_bytes
 from lightning_tts.data.dataset import Shard
-from lightning_tts.data.examples import Example
+from lightning_tts.data.examples import Example, collate
 from lightning_tts.data.sampler import EpochStart
 from lightning_tts.errors import RunError, UserError, warn
-from lightning_tts.export.transfer import start_from
 from lightning_tts.files import digest
-from lightning_tts.launch.group import gather
-from lightning_tts.memory.micro_batches import Limits, MicroBatcher
-from lightning_tts.model_files.weights import OWN_KEY
-from lightning_tts.models.layers import has_finite_weights, seeded
-from lightning_tts.optim.optimizers import learning_rate, make_optimizer
-from lightning_tts.runs.checkpoints import CHECKPOINT_FORMAT_VERSION, read_checkpoint
-from lightning_tts.runs.logs import EventLog
-from lightning_tts.saved_models.folder import (
-    SavedModel,
-    require_finite,
-    save_model,
-    task_of_checkpoint,
+from lightning_tts.launch.group import gather, rank_and_world_size
+from lightning_tts.memory.budget import claim_memory
+from lightning_tts.memory.micro_batches import MicroBatcher
+from lightning_tts.model_files.checkpoint import (
+    CHECKPOINT_FORMAT_VERSION,
+    describe_checkpoint,
+    read_checkpoint,
 )
-from lightning_tts.tasks import CTCTask, Tacotron2Task, Task, make_task
+from lightning_tts.model_files.description import OWN_KEY
+from lightning_tts.models.batch import Batch
+from lightning_tts.models.layers import seed_torch, seeded
+from lightning_tts.optim.muon import Muon
+from lightning_tts.optim.optimizers import learning_rate, make_optimizer
+from lightning_tts.registry import is_built_in
+from lightning_tts.runs.logs import EventLog
+from lightning_tts.saved_models.folder import are_finite, require_finite, save_model
+from lightning_tts.tasks import Task, make_task
 from lightning_tts.tasks.base import Metrics, Record
+from lightning_tts.tasks.records import score_examples
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
-
-_AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+from lightning_tts.training.batch_sizing.finder import prepare_search
+from lightning_tts.training.datamodule import SpeechDataModule
+from lightning_tts.training.micro_step import AUTOCAST_TYPES, MicroStep
+from lightning_tts.training.position import set_position
 
 
 class SpeechModule(pl.LightningModule):
     """Trains the network of `config`'s task, on a `SpeechDataModule`.
 
     Args:
-        config: From `load_config`.
+        config: From `load_config`. It is also the module's `hparams`.
         symbols: The DataModule's `symbols`.
         resuming: A checkpoint will give the weights, so `model.init_from` is not read.
+
+    Attributes:
+        model: The task's network.
+        batch_size: A cap on a micro-batch's rows, which changes no update. The `Tuner` sets it.
     """
 
     task_type: ClassVar[type[Task]] = Task
 
     def __init__(self, config: Config, symbols: Symbols, *, resuming: bool = False) -> None:
         super().__init__()
+        self.save_hyperparameters(dataclasses.asdict(config))
         self.config = config
         self.symbols = symbols
         self.task = make_task(config, symbols)
         if not isinstance(self.task, self.task_type):
-            raise UserError(
-                f"{type(self).__name__} cannot train a {self.task.settings.display_name}."
-            )
-        self.origin = ""  # a sentence on `model.init_from`
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(config.seed)
+            kind = self.task.settings.display_name
+            raise UserError(f"{type(self).__name__} cannot train a {kind}.")
+        with seeded(torch.device("cpu"), config.seed):
             self.model = self.task.build_network()
             if config.model.init_from and not resuming:
-                source = Path(config.model.init_from)
-                self.origin = start_from(source, SavedModel(self.task, self.model))
-        self.batcher = MicroBatcher(Limits(efficient_rows=self.task.efficient_rows), self.report)
+                self.task.load_pretrained(self.model, config.model.init_from)
+        self.batcher = MicroBatcher(report=self.report)
+        self.batch_size: int | None = None
         self.memory_limit = config.memory.limit
-        self.budget_bytes = 0  # what the finder has made of that
+        self.budget_bytes = 0  # what `setup` has made of that
         self.autocast_type: torch.dtype | None = None
         self.events: EventLog | None = None
-        self.step = 0  # the update in hand
-        self.epoch_start = EpochStart()  # of that update
+        self.epoch_start = EpochStart()  # of the update in hand
         self.last_update: Metrics = {}
         self.last_records: list[Record] = []  # of the last validation or test
         self.last_metrics: Metrics = {}
+        self.unreadable_seconds: dict[str, float] = {}  # by the id of a training utterance
         self._peak_rates: list[float] = []
         self._skipped_in_a_row = 0
         self._named_unusable: set[str] = set()
+        self._max_tuned_rows = math.inf
+        self._has_outer_layers_by_name = False
+
+    @property
+    def micro_step(self) -> MicroStep:
+        return MicroStep(self.task, self.model, self.device, self.autocast_type)
+
+    @property
+    def learning_rate(self) -> float:
+        """`optim.learning_rate`, under the name by which the `Tuner` sets it."""
+        return self.config.optim.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.config.optim.learning_rate = self.hparams["optim"]["learning_rate"] = float(rate)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The network's."""
+        return self.model(*args, **kwargs)
+
+    def predict(self, batch: Batch) -> list[Any]:
+        """What `trainer.predict` gives for each row: by default the task's scores."""
+        scores = self.task.score(self.model, batch, False)
+        return [{name: x[row] for name, x in scores.items()} for row in range(len(batch.ids))]
 
     # Setting up
 
-    def configure_callbacks(self) -> list[pl.Callback]:
-        return [MicroBatchFinder()]
-
     def setup(self, stage: str) -> None:
-        self.use_precision(str(self.trainer.precision))
-        if self.trainer.accumulate_grad_batches != 1:
+        trainer = self.trainer
+        self.autocast_type = AUTOCAST_TYPES.get(str(trainer.precision))
+        data = getattr(trainer, "datamodule", None)
+        if trainer.accumulate_grad_batches != 1:
             raise UserError("accumulate_grad_batches must be 1: raise data.max_duration instead.")
+        if not self.automatic_optimization:
+            raise UserError(
+                "a SpeechModule cannot use manual optimisation, since it runs backward itself. "
+                "Train a plain LightningModule on the SpeechDataModule instead."
+            )
+        if not isinstance(data, SpeechDataModule):
+            raise UserError(f"{type(self).__name__} needs datamodule=SpeechDataModule(config).")
+        # Other devices have no meter, and rely on retries alone.
+        if not self.budget_bytes and trainer.strategy.root_device.type in ("cpu", "cuda"):
+            self._find_limits(data)
 
-    def use_precision(self, name: str) -> None:
-        self.autocast_type = _AUTOCAST_TYPES.get(name)
+    def _find_limits(self, data: SpeechDataModule) -> None:
+        trainer: Any = self.trainer
+        device = trainer.strategy.root_device
+        budget = claim_memory(self.memory_limit, device, trainer.local_rank, trainer.num_devices)
+        search = prepare_search(
+            self.micro_step._replace(device=device),
+            data.corpus,
+            self.configure_optimizers(),
+            trainer.world_size,
+            self.report,
+            sum(isinstance(callback, WeightAveraging) for callback in trainer.callbacks),
+        )
+        limits = search.find(budget)
+        self.batcher, self.budget_bytes = MicroBatcher(limits, self.report), budget
+        if any(isinstance(callback, BatchSizeFinder) for callback in trainer.callbacks):
+            rows = min(limits.max_recomputed_frames / search.row_cost, len(data.corpus.train))
+            self._max_tuned_rows = max(rows, 1)
+        cause = (
+            f"within {format_bytes(budget)}, a micro-batch may cost {limits.max_frames:.0f} padded "
+            f"frames, or {limits.max_recomputed_frames:.0f} with activations recomputed"
+        )
+        self.report("limit", cause, limit_bytes=budget)
 
     def configure_optimizers(self) -> Any:
-        """An override may give parameter groups. The schedule scales each group's own rate."""
-        in_bf16 = self.autocast_type == torch.bfloat16
-        return make_optimizer(self.model, self.config.optim, self.task.rate_factor, in_bf16)
+        """The task's. An override may give parameter groups, each with its own peak rate."""
+        if self._has_outer_layers_by_name and not is_built_in(type(self.task)):
+            names = "embedding", "head", "frames"
+            outer = [layer for name, layer in self.model.named_modules() if name.endswith(names)]
+            optimizer = make_optimizer(self.model, self.config.optim, outer)
+        else:
+            optimizer = self.task.configure_optimizer(self.model)
+        if isinstance(optimizer, Muon):
+            optimizer.in_bf16 = self.autocast_type == torch.bfloat16
+        return optimizer
 
     def on_fit_start(self) -> None:
         # Now, since restoring a checkpoint overwrites each rate with the one of its step.
         self._peak_rates = [group["lr"] for group in self.trainer.optimizers[0].param_groups]
 
     def on_train_start(self) -> None:
-        require_finite(self.model, self.trainer.ckpt_path or "the model")
+        require_finite(self.model.state_dict(), self.trainer.ckpt_path or "the model")
         self._set_rates()
 
     def on_train_batch_end(self, *_: Any) -> None:
@@ -133,18 +201,30 @@ class SpeechModule(pl.LightningModule):
             raise RunError(
                 f"{shard.outage.folder} is away. Bring it back, and run the command again."
             )
+        # The Tuner, which sets the callbacks aside while it works, waits for this error.
+        if (self.batch_size or 0) > self._max_tuned_rows and not getattr(
+            self.trainer, "callbacks", 0
+        ):
+            raise RuntimeError("CUDA out of memory. That many of the longest rows would not fit.")
+        self.batcher.cap_rows(self.batch_size or math.inf)
         update = self._update = shard.update
-        self.step, self.epoch_start = update.step, update.epoch_start
-        scheduled = self.task.set_step(self.model, update.step)
+        self.task.step, self.epoch_start = update.step, update.epoch_start
+        scheduled = self.task.follow_schedule(self.model)
         self._report_unusable(shard)
         divisor, scaler = self.task.loss_divisor(update.utterances), self._scaler()
         # DDP averages over the ranks, and the sum is wanted.
         scale = torch.tensor(self.trainer.world_size / divisor, device=self.device)
-        work = partial(self.backpropagate, scale=scaler.scale(scale) if scaler else scale)
+        work = partial(
+            self.micro_step.backpropagate, scale=scaler.scale(scale) if scaler else scale
+        )
         sums = self.batcher.run(shard.examples, work, begin=self._begin_attempt)
         self.batcher.count_update()
 
-        by_rank = gather([{name: x.item() for name, x in part.items()} for part in sums])
+        own = [{name: x.item() for name, x in part.items()} for part in sums]
+        by_rank, unusable = zip(*gather((own, set(shard.unusable))), strict=True)
+        self.unreadable_seconds |= {
+            u.id: u.duration for u in update.utterances if any(u.id in ids for ids in unusable)
+        }
         totals: Counter[str] = Counter(loss=0)
         for part in (part for parts in by_rank for part in parts):
             totals.update(part)
@@ -163,43 +243,25 @@ class SpeechModule(pl.LightningModule):
         loss = torch.tensor(self._losses["loss"], device=self.device, requires_grad=True)
         if self.trainer.world_size == 1:
             return loss
-        return loss + 0 * torch.stack([weight.sum() for weight in self._weights()]).sum()
-
-    def backpropagate(
-        self, micro_batch: list[Example], recompute: bool, scale: Tensor | float = 1.0
-    ) -> dict[str, Tensor]:
-        """Add one micro-batch's gradient. Returns the sum of each loss."""
-        kind, dtype = self.device.type, self.autocast_type
-        # Uncached, or half-precision copies of all the weights would outlive the micro-batch.
-        with torch.autocast(kind, dtype, enabled=dtype is not None, cache_enabled=False):
-            batch = self.task.collate(micro_batch, self.device)
-            losses = self.task.compute_losses(self.model, batch, recompute)
-        with torch.autocast(kind, enabled=False):
-            (losses["loss"].sum() * scale).backward()
-        return {name: values.detach().sum() for name, values in losses.items()}
-
-    def clear_gradients(self) -> None:
-        """To zeros, not to None: they stay resident, and stay views of DDP's buckets."""
-        for weight in self._weights():
-            if weight.grad is None:
-                weight.grad = torch.zeros_like(weight)
-        self.model.zero_grad(set_to_none=False)
+        return loss + 0 * torch.stack([weight.sum() for weight in self.micro_step.weights]).sum()
 
     def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
         """Lightning calls this after `training_step`, when the gradients are already there."""
 
     def on_validation_model_zero_grad(self) -> None:
-        """See `clear_gradients`."""
+        """See `MicroStep.clear_gradients`."""
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Clip the gradient, or skip the update. Every rank sees the same values."""
         scaler = self._scaler()
         if scaler and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimizer.
-        norm = float(torch.nn.utils.clip_grad_norm_(self._weights(), self.config.optim.clip_norm))
+        norm = float(
+            torch.nn.utils.clip_grad_norm_(self.micro_step.weights, self.config.optim.clip_norm)
+        )
         self.last_update |= {"grad_norm": norm, "learning_rate": optimizer.param_groups[0]["lr"]}
-        logged = self._losses | {"grad_norm": norm}
-        self.log_dict({f"train/{name}": value for name, value in logged.items()}, batch_size=1)
+        names = *self._losses, "grad_norm", "learning_rate"
+        self._log("train", {name: self.last_update[name] for name in names})
         # An overflow in fp16 is routine: the scaler skips the step and lowers its scale.
         is_finite = math.isfinite(norm) or (scaler is not None and scaler.get_scale() > 1)
         if not self.last_update["micro_batches"]:
@@ -228,22 +290,18 @@ class SpeechModule(pl.LightningModule):
 
     def on_validation_epoch_start(self) -> None:
         self.last_records = []
-        self.task.set_step(self.model, self.step)
+        self.task.follow_schedule(self.model)
 
     def validation_step(self, shard: Shard, batch_idx: int) -> None:
         self._report_unusable(shard)
-        work = partial(self.task.score_examples, self.model)
-        self.last_records += self.batcher.run_flat(shard.examples, work, self._seed_dropout)
+        self._seed_dropout()
+        work = partial(score_examples, self.task, self.model)
+        self.last_records += self.batcher.map(shard.examples, work)
 
     def on_validation_epoch_end(self) -> None:
         self._log_metrics("dev")
-        if self.last_metrics and self.global_rank == 0 and not self.trainer.sanity_checking:
-            if self.task.monitor not in self.last_metrics:
-                raise UserError(
-                    f"the task's monitor must be one of {', '.join(self.last_metrics)}."
-                )
-            if warning := self.task.validation_warning(self.last_metrics, self.step):
-                self.report(*warning)
+        if self.last_metrics and self.task.monitor not in self.last_metrics:
+            raise UserError(f"the task's monitor must be one of {', '.join(self.last_metrics)}.")
 
     on_test_epoch_start = on_validation_epoch_start
     test_step = validation_step
@@ -255,38 +313,61 @@ class SpeechModule(pl.LightningModule):
         records = [record for part in gather(self.last_records) for record in part]
         self.last_records = sorted(records, key=lambda record: record["id"])
         self.last_metrics = self.task.aggregate(self.last_records) if records else {}
-        logged = {f"{split}/{name}": float(value) for name, value in self.last_metrics.items()}
-        self.log_dict(logged, batch_size=1, sync_dist=True)
+        self._log(split, self.last_metrics, sync_dist=True)
+
+    def _log(self, split: str, metrics: Metrics, **options: Any) -> None:
+        logged = {f"{split}/{name}": float(x) for name, x in metrics.items() if x is not None}
+        # Lightning would count steps from 0, and metrics.jsonl counts from 1.
+        self.log_dict(logged | {"step": float(self.task.step)}, batch_size=1, **options)
+
+    def predict_step(self, shard: Shard, batch_idx: int) -> dict[str, Any]:
+        """`predict`'s result for each utterance, by its id."""
+        self._report_unusable(shard)
+        results = self.batcher.map(
+            shard.examples, lambda x, _: self.predict(collate(x, self.device))
+        )
+        return {example.id: x for example, x in zip(shard.examples, results, strict=True)}
 
     def gives_finite_loss(self, example: Example) -> bool:
         """Weights that have diverged may still be finite themselves."""
         modes = {layer: layer.training for layer in self.model.modules()}
         with seeded(self.device, 0):
-            work = partial(self.task.score_examples, self.model.eval())
-            (record,) = self.batcher.run_flat([example], work)
+            work = partial(score_examples, self.task, self.model.eval())
+            record, *_ = self.batcher.map(
+                [example._replace(part=0)] * (self.task.part_size or 1), work
+            )
         for layer, was_training in modes.items():
             layer.training = was_training
-        return math.isfinite(record["loss"]) and has_finite_weights(self.model)
+        return math.isfinite(record["loss"]) and are_finite(self.model.state_dict())
 
     # Storing and reporting
 
     def export(self, folder: str | Path) -> None:
         """Save the model in `folder`, for `Voice`, `Recognizer` and the commands."""
-        save_model(Path(folder), SavedModel(self.task, self.model, self.step))
+        weights = self.model.state_dict()
+        save_model(Path(folder), self.config, self.symbols.names, weights, self.task.step)
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
         """As Lightning's. The config and the symbols come from the file, unless they are given."""
         if "config" not in kwargs or "symbols" not in kwargs:
-            task = task_of_checkpoint(read_checkpoint(Path(checkpoint_path)), checkpoint_path)
-            kwargs = {"config": task.config, "symbols": task.symbols, "resuming": True} | kwargs
+            stored = describe_checkpoint(read_checkpoint(Path(checkpoint_path)))
+            config, symbols = config_of(stored, checkpoint_path), Symbols(stored.symbols)
+            kwargs = {"config": config, "symbols": symbols, "resuming": True} | kwargs
         kwargs.setdefault("weights_only", True)
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.step = checkpoint["global_step"]
-        self.epoch_start = EpochStart(*checkpoint.get(OWN_KEY, {}).get("epoch_start", ()))
-        self.task.set_step(self.model, self.step)
+        own, self.task.step = checkpoint.get(OWN_KEY, {}), checkpoint["global_step"]
+        self.epoch_start = EpochStart(*own.get("epoch_start", ()))
+        self._has_outer_layers_by_name = own.get(
+            "outer_layers_by_name", own.get("format_version") == 1
+        )
+        if self._trainer and "loops" in checkpoint:
+            data = self.trainer.datamodule  # type: ignore[attr-defined]
+            data.known_epoch = self.epoch_start
+            set_position(checkpoint, next(data.sampler.updates(self.task.step, self.epoch_start)))
+        self.task.follow_schedule(self.model)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[OWN_KEY] = {
@@ -294,15 +375,18 @@ class SpeechModule(pl.LightningModule):
             "config": dataclasses.asdict(self.config),
             "symbols": self.symbols.names,
             "epoch_start": list(self.epoch_start),
+            "outer_layers_by_name": self._has_outer_layers_by_name,
         }
+        # On loading, Lightning then passes `hparams` as this argument, and not one for each key.
+        checkpoint["hparams_name"] = checkpoint.get("hparams_name") or "config"
 
     def report(self, event: str, cause: str, **more: Any) -> None:
         """Record an event in the run folder, if there is one, and warn of it."""
-        rank = dist.get_rank() if dist.is_available() and dist.is_initialized() else 0
+        rank, _ = rank_and_world_size()
         if self.events:
-            self.events.record(event, self.step, rank, cause, **more)
+            self.events.record(event, self.task.step, rank, cause, **more)
         if event != "limit":
-            warn(f"step {self.step}, rank {rank}: {textwrap.shorten(cause, 600)}")
+            warn(f"step {self.task.step}, rank {rank}: {textwrap.shorten(cause, 600)}")
 
     def _report_unusable(self, shard: Shard) -> None:
         for name in sorted(shard.unusable.keys() - self._named_unusable):
@@ -312,36 +396,12 @@ class SpeechModule(pl.LightningModule):
             )
 
     def _begin_attempt(self) -> None:
-        self.clear_gradients()
+        self.micro_step.clear_gradients()
         self._seed_dropout()
 
     def _seed_dropout(self) -> None:
-        seed = int(digest([self.config.seed, self.step, self.global_rank]), 16)
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-
-    def _weights(self) -> list[torch.nn.Parameter]:
-        return [weight for weight in self.model.parameters() if weight.requires_grad]
+        seed = int(digest([self.config.seed, self.task.step, self.global_rank]), 16)
+        seed_torch(self.device, seed)
 
     def _scaler(self) -> Any:
         return getattr(self.trainer.precision_plugin, "scaler", None)
-
-
-class Tacotron2Module(SpeechModule):
-    """Trains a voice."""
-
-    task_type = Tacotron2Task
-
-
-class CTCModule(SpeechModule):
-    """Trains a recogniser."""
-
-    task_type = CTCTask
-
-
-def make_module(config: Config, symbols: Symbols, *, resuming: bool = False) -> SpeechModule:
-    task = make_task(config, symbols)
-    kinds = (Tacotron2Module, CTCModule, SpeechModule)
-    kind = next(kind for kind in kinds if isinstance(task, kind.task_type))
-    return kind(config, symbols, resuming=resuming)

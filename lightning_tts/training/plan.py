@@ -14,18 +14,17 @@ from lightning_tts.config.units import (
     parse_memory,
     parse_seconds,
 )
-from lightning_tts.data.dataset import ShardDataset
-from lightning_tts.data.sampler import ShardSpec, make_sampler, shard_of
+from lightning_tts.data.sampler import Sharding, ShardSpec
 from lightning_tts.errors import UserError, warn
 from lightning_tts.launch.devices import choose_precision
 from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES, claim_memory
-from lightning_tts.memory.micro_batches import Limits, MicroBatcher, Shape
-from lightning_tts.tasks import Task
-from lightning_tts.training.batch_sizing.finder import place_module
+from lightning_tts.memory.micro_batches import ExampleSize, Limits, MicroBatcher
+from lightning_tts.training.batch_sizing.finder import prepare_search
 from lightning_tts.training.batch_sizing.limit_search import LimitSearch
+from lightning_tts.training.built_in_modules import make_module
 from lightning_tts.training.callbacks.progress import time_limit_advice
 from lightning_tts.training.datamodule import SpeechDataModule
-from lightning_tts.training.module import SpeechModule, make_module
+from lightning_tts.training.micro_step import AUTOCAST_TYPES, MicroStep
 from lightning_tts.training.setup import configure_process
 
 _TIMED_SECONDS = 3.0  # go on timing further updates until this has passed
@@ -42,13 +41,16 @@ def make_plan(
         usable = max(parse_memory(card, 0) - CUDA_CONTEXT_BYTES, 0)
         budget = min(usable, budget) if config.memory.limit else usable
     module, train = make_module(config, data.symbols), data.corpus.train
-    place_module(module, device, choose_precision(config.trainer.precision, device))
-    search = LimitSearch(module, data.corpus, num_ranks)
+    autocast_type = AUTOCAST_TYPES.get(choose_precision(config.trainer.precision, device))
+    step = MicroStep(module.task, module.model, device, autocast_type)
+    search = prepare_search(
+        step, data.corpus, module.configure_optimizers(), num_ranks, module.report
+    )
     result: dict[str, Any] = {
         "device": device.type,
         "devices": num_ranks,
         "limit_bytes": budget,
-        "resident_bytes": search.resident_bytes,
+        "resident_bytes": search.resident.total_bytes,
         "cuda_context_bytes": CUDA_CONTEXT_BYTES,
     }
     try:
@@ -56,10 +58,10 @@ def make_plan(
     except UserError as error:
         return result | {"fits": False, "cause": str(error)}
 
-    updates = make_sampler(train, config).epoch(0)
-    shards = [shard_of(update, train, 0, num_ranks) for update in updates[:_UPDATES_EXAMINED]]
-    splits = [limits.split(shapes_of(module.task, shard)) for shard in shards]
-    speed = _audio_seconds_per_second(module, limits, shards) * num_ranks
+    updates, sharding = data.sampler.epoch(0), Sharding(0, num_ranks, module.task.part_size)
+    shards = [sharding.training_shard(update, train) for update in updates[:_UPDATES_EXAMINED]]
+    splits = [_split(search, limits, shard) for shard in shards]
+    speed = _audio_seconds_per_second(search, limits, shards) * num_ranks
     epoch_seconds = sum(train[i].duration for update in updates for i in update.indices) / speed
     if max_time := config.trainer.max_time:
         reached = int(len(updates) * parse_seconds(max_time) / epoch_seconds)
@@ -67,7 +69,9 @@ def make_plan(
             warn(advice)
     return result | {
         "fits": True,
-        "peak_bytes": math.ceil(min(search.resident_bytes + _largest_peak(search, splits), budget)),
+        "peak_bytes": math.ceil(
+            search.resident.total_bytes + _largest_peak(search, limits, shards)
+        ),
         "updates_per_epoch": len(updates),
         "micro_batches": max(map(len, splits)),
         "mean_micro_batches": sum(map(len, splits)) / len(splits),
@@ -77,38 +81,37 @@ def make_plan(
     }
 
 
-def shapes_of(task: Task, spec: ShardSpec) -> list[Shape]:
-    return list(map(task.shape_of, spec.utterances, spec.speeds))
+def _split(
+    search: LimitSearch, limits: Limits, spec: ShardSpec
+) -> list[tuple[list[ExampleSize], bool]]:
+    sizes = list(map(search.trials.estimate, spec.utterances, spec.speeds))
+    for position, part in enumerate(spec.parts or ()):
+        sizes[position] = sizes[position]._replace(part=part)
+    return limits.split(sizes)
 
 
-def _largest_peak(search: LimitSearch, splits: list[list[tuple[list[Shape], bool]]]) -> float:
-    """Meters the micro-batch with the most padded frames, among the recomputed and the others."""
-    padded = [
-        (
-            len(micro_batch),
-            Shape(
-                "", max(s.num_frames for s in micro_batch), max(s.num_tokens for s in micro_batch)
-            ),
-            mode,
-        )
-        for split in splits
-        for micro_batch, mode in split
-    ]
-    padded.sort(key=lambda batch: batch[0] * batch[1].num_frames)
-    return max(search.peak(*batch) for batch in {batch[2]: batch for batch in padded}.values())
+def _largest_peak(search: LimitSearch, limits: Limits, shards: list[ShardSpec]) -> float:
+    """Meters the costliest micro-batch, among the recomputed and among the others."""
+    planned = [(x, mode, spec) for spec in shards for x, mode in _split(search, limits, spec)]
+    planned.sort(key=lambda batch: limits.cost(batch[0]))
+    costliest = {mode: spec for _, mode, spec in planned}.values()
+    real = [x for spec in costliest for x in limits.split(search.trials.dataset[spec].examples)]
+    real.sort(key=lambda batch: limits.cost(batch[0]))
+    peaks = [search.peak(x, mode) for mode, x in {mode: x for x, mode in real}.items()]
+    return max(search.resident.step_bytes, 0, *peaks)
 
 
 def _audio_seconds_per_second(
-    module: SpeechModule, limits: Limits, shards: list[ShardSpec]
+    search: LimitSearch, limits: Limits, shards: list[ShardSpec]
 ) -> float:
     """Times real updates, without the optimizer's step."""
-    dataset, batcher = ShardDataset(module.config, module.task.make_example), MicroBatcher(limits)
+    step, dataset, batcher = search.step, search.trials.dataset, MicroBatcher(limits)
     spent, audio_seconds = [], []
     for shard in shards * 2:
         began, examples = time.perf_counter(), dataset[shard].examples
-        if module.device.type == "cuda":  # There, workers load while the device computes.
+        if step.device.type == "cuda":  # There, workers load while the device computes.
             began = time.perf_counter()
-        for losses in batcher.run(examples, module.backpropagate, module.clear_gradients):
+        for losses in batcher.run(examples, step.backpropagate, step.clear_gradients):
             losses["loss"].cpu()  # waits for the device
         spent.append(time.perf_counter() - began)
         audio_seconds.append(sum(utterance.duration for utterance in shard.utterances))

@@ -7,8 +7,8 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from lightning_tts.config.schema import FeatureConfig
-from lightning_tts.errors import RunError, UserError, first_line
+from lightning_tts.config.schema import Config, FeatureConfig
+from lightning_tts.errors import RunError, UserError, first_line, warn
 from lightning_tts.files import cache_dir
 from lightning_tts.models.hifigan.checkpoints import import_hifigan
 
@@ -59,3 +59,16 @@ def _download(url: str, path: Path) -> None:
         raise RunError(f"{url}: what it gave is not a HiFi-GAN generator. {remedy}") from None
     finally:
         unchecked.unlink(missing_ok=True)
+
+
+def warn_if_no_vocoder_fits(config: Config) -> None:
+    """Before a voice is trained."""
+    if needed := settings_for_named_vocoders(config.features):
+        is_tuned = config.model.init_from
+        remedy = (
+            "The features are those of model.init_from." if is_tuned else f"They need {needed}."
+        )
+        warn(
+            f"no named vocoder ({', '.join(URLS)}) fits this voice's features, so it will need "
+            f"Griffin-Lim or a HiFi-GAN of your own. {remedy}"
+        )

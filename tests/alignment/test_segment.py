@@ -12,7 +12,7 @@ from support import invoke, tiny_config, tone, write_audio
 from lightning_tts.alignment.aligner import Alignment
 from lightning_tts.alignment.script import ALWAYS, Break, ScriptWord
 from lightning_tts.decoding import long_audio
-from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.saved_models.folder import save_model
 from lightning_tts.segmentation.cutting import choose_clips
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
@@ -31,7 +31,9 @@ def model(tmp_path, monkeypatch):
 
     monkeypatch.setattr(long_audio, "_score_group", listen)
     task = make_task(tiny_config("an4", tmp_path), Symbols(["<blank>", " ", *LETTERS]))
-    save_model(tmp_path / "model", SavedModel(task, task.build_network()))
+    save_model(
+        tmp_path / "model", task.config, task.symbols.names, task.build_network().state_dict(), 0
+    )
     return tmp_path / "model"
 
 

@@ -41,7 +41,7 @@ def mels(root):
     config = load_config("ljspeech")
     loader = ShardDataset(config, make_task(config, Symbols(corpus.symbols)).make_example)
     share = loader[ShardSpec(corpus.train, [1.0] * len(corpus.train))]
-    return corpus, {example.id: example.features for example in share.examples}
+    return corpus, {example.id: example.arrays["features"] for example in share.examples}
 
 
 @pytest.mark.parametrize(

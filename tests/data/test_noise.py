@@ -9,7 +9,7 @@ from lightning_tts import SpeechDataModule
 from lightning_tts.config.schema import AugmentConfig
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.noise import RoomAndNoise
-from lightning_tts.data.sampler import make_sampler, scoring_shards, shard_of
+from lightning_tts.data.sampler import Sharding, make_sampler
 from lightning_tts.tasks import make_task
 
 
@@ -49,9 +49,13 @@ def test_noise_does_not_depend_on_the_rank_and_stays_out_of_validation(tones, no
             ShardDataset(config, make_task(config, data.symbols).make_example),
         )
         update = make_sampler(train, config).epoch(0)[0]
-        specs = [shard_of(update, train, rank, num_ranks) for rank in range(num_ranks)]
-        specs += scoring_shards(data.corpus.dev, config, 0, 1)
-        found = {x.id: x.features.tobytes() for spec in specs for x in dataset[spec].examples}
+        specs = [
+            Sharding(rank, num_ranks).training_shard(update, train) for rank in range(num_ranks)
+        ]
+        specs += Sharding().scoring_shards(data.corpus.dev, config)
+        found = {
+            x.id: x.arrays["features"].tobytes() for spec in specs for x in dataset[spec].examples
+        }
         return found, {utterance.id for utterance in data.corpus.dev}
 
     settings = f"augment.noise={noises}", "augment.noise_probability=1"

@@ -1,11 +1,19 @@
 import numpy as np
 import pytest
-from support import prepared, problems, texts, tiny_config, tone, tone_corpus, write_audio
+from support import (
+    prepared,
+    problems,
+    texts,
+    tiny_config,
+    tone,
+    tone_corpus,
+    training_shards,
+    write_audio,
+)
 
 from lightning_tts.corpora.preparation import prepare as prepare_module
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.dataset import ShardDataset
-from lightning_tts.data.sampler import training_shards
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
 
@@ -53,7 +61,11 @@ def test_augmentation_follows_the_utterance_and_the_epoch_not_the_rank(tones, nu
 
     def mels(ranks, step):
         own = (next(training_shards(corpus.train, config, r, ranks, step)) for r in range(ranks))
-        return {example.id: example.features for shard in own for example in loader[shard].examples}
+        return {
+            example.id: example.arrays["features"]
+            for shard in own
+            for example in loader[shard].examples
+        }
 
     alone, shared, later = mels(1, 0), mels(num_ranks, 0), mels(1, 1)
     assert len(alone) == 25 and all(np.array_equal(alone[name], shared[name]) for name in alone)

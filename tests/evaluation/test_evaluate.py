@@ -12,7 +12,7 @@ from support import invoke, with_baseline_asr, with_baseline_tts, write_audio
 
 from lightning_tts.models.ctc.network import CTCModel
 from lightning_tts.runs.checkpoints import Checkpoints
-from lightning_tts.saved_models import folder as saved_model
+from lightning_tts.saved_models import weights as saved_model
 
 
 def scores(*arguments):

@@ -8,8 +8,8 @@ import pytest
 from support import ROOT, invoke, tone_corpus
 
 from lightning_tts import Recognizer, Voice, load_config
+from lightning_tts.inference.loading import load_task
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.saved_models.folder import load_task
 
 SENTENCE = "Please leave the yellow book on the kitchen table."
 

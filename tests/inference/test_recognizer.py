@@ -11,7 +11,7 @@ from tiny_wav2vec2 import write_model
 from lightning_tts import Recognizer, UserError
 from lightning_tts.config.schema import Config
 from lightning_tts.decoding.words import find_words
-from lightning_tts.saved_models.folder import SavedModel, save_model
+from lightning_tts.saved_models.folder import save_model
 from lightning_tts.tasks import CTCTask, make_task
 from lightning_tts.text.symbols import Symbols
 
@@ -35,7 +35,7 @@ def phrase(seed=0):
 def random_model(folder, *settings):
     task = make_task(tiny_config("an4", folder, *settings), LETTERS)
     torch.manual_seed(0)
-    save_model(folder, SavedModel(task, task.build_network()))
+    save_model(folder, task.config, task.symbols.names, task.build_network().state_dict(), 0)
     return folder
 
 

@@ -12,7 +12,7 @@ from support import has_kenlm, invoke, with_baseline_asr
 from lightning_tts import UserError, load_config
 from lightning_tts.config.schema import Config
 from lightning_tts.decoding.ngrams import estimate_arpa
-from lightning_tts.decoding.search import _load_kenlm, make_decoder
+from lightning_tts.decoding.search import _load_kenlm, use_search
 from lightning_tts.decoding.vocabulary import find_vocabulary
 from lightning_tts.inference import Search
 from lightning_tts.models.ctc.network import collapse, greedy_path
@@ -26,7 +26,8 @@ SUBWORDS = Symbols(["<blank>", " ", " a", " ab", " c", "a", "b", "c"])
 
 
 def finder(symbols, **options):
-    return make_decoder(CTCTask(Config(), symbols), None, Search(**options))
+    use_search(task := CTCTask(Config(), symbols), None, Search(**options))
+    return task.decode
 
 
 def emissions(symbols, *steps):

@@ -9,17 +9,17 @@ import soundfile
 import torch
 import torchaudio
 from peers import peer_hifigan, write_hifigan_file, write_random_voice
-from support import invoke, tiny_config
+from support import generate, invoke, tiny_config
 
 from lightning_tts import UserError, Voice
 from lightning_tts.audio.features import LogMel
+from lightning_tts.audio.speed import change_speed
 from lightning_tts.audio.writing import write_audio
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.models.tacotron2.network import Speech
 from lightning_tts.synthesis.omissions import describe_omission
-from lightning_tts.synthesis.speed import change_speed
-from lightning_tts.tasks import make_task
 from lightning_tts.text.lexicon import parse_lexicon, respell
+from lightning_tts.training.callbacks import alignment
 from lightning_tts.vocoders.loading import GriffinLim
 
 RATE_HZ = 22_050
@@ -47,8 +47,13 @@ def test_streamed_speech_equals_the_whole_sentence_through_transformers_vocoder(
     chunks = list(voice.stream(text, speaker="y", attention_window=window))
     tokens = torch.tensor([voice._task.symbols.encode(text)])
     cap = int((1.5 + 0.2 * len(text)) * RATE_HZ / 256)
-    (whole,) = voice._network.generate(
-        tokens, torch.tensor([11]), torch.tensor([cap]), window, torch.tensor([1])
+    (whole,) = generate(
+        voice._network,
+        tokens,
+        torch.tensor([11]),
+        torch.tensor([cap]),
+        window,
+        speaker=torch.tensor([1]),
     )
     assert len(chunks) > 3
     np.testing.assert_allclose(np.concatenate(chunks), peer(whole.mel).detach(), atol=2e-4)
@@ -190,8 +195,7 @@ def test_a_warning_advises_only_what_is_not_set(curt_voice, tones):
     assert "leave out --no-attention-window" in invoke(*arguments, "--no-attention-window").stderr
 
     def advice(*settings):
-        task = make_task(tiny_config("ljspeech", tones, *settings))
-        return task.validation_warning({"alignment": 0.0}, 5000)[1]
+        return alignment._advice(tiny_config("ljspeech", tones, *settings).model)
 
     assert "aligner_weight" not in advice() and "reduction_factor" not in advice()
     assert "set model.aligner_weight=0.05;" in advice("model.aligner_weight=0")
@@ -201,9 +205,12 @@ def test_a_warning_advises_only_what_is_not_set(curt_voice, tones):
 def test_int8_speech_is_near_that_of_the_full_weights_and_is_not_the_same(tmp_path):
     folder, tokens = write_random_voice(tmp_path), torch.tensor([[3, 4, 5, 1]])
     plain, small = (
-        Voice.load(folder, device="cpu", int8=int8)
-        ._network.generate(tokens, torch.tensor([4]), torch.tensor([40]))[0]
-        .mel
+        generate(
+            Voice.load(folder, device="cpu", int8=int8)._network,
+            tokens,
+            torch.tensor([4]),
+            torch.tensor([40]),
+        )[0].mel
         for int8 in (False, True)
     )
     assert 0 < (plain - small).abs().max() < 0.1 * plain.std()

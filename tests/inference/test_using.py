@@ -22,11 +22,13 @@ from support import (
 )
 
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.data.examples import Example
 from lightning_tts.decoding import search
 from lightning_tts.decoding.words import find_words
+from lightning_tts.evaluation.free_running import FreeRunningScorer
 from lightning_tts.evaluation.whisper_judge import WhisperRecognizer, has_digit_or_sign
 from lightning_tts.inference import Recognizer, Voice
-from lightning_tts.memory.micro_batches import Shape
+from lightning_tts.inference.loading import load_model
 from lightning_tts.models.ctc.network import CTCModel
 from lightning_tts.models.tacotron2.network import Postnet, Tacotron2
 from lightning_tts.text.symbols import Symbols
@@ -212,8 +214,8 @@ def test_words_get_times_and_subtitles(baseline_asr, tones, monkeypatch):
 @with_baseline_asr
 def test_subwords_begin_and_continue_words(baseline_asr):
     recognizer = Recognizer.load(baseline_asr.folder)
-    recognizer._task.symbols = Symbols(["<blank>", " ", " ab", "c"])
-    words = find_words(recognizer._task, torch.zeros(7, 4), [2, 0, 3, 2, 2, 1, 3], offset=1.0)
+    recognizer._model.task.symbols = Symbols(["<blank>", " ", " ab", "c"])
+    words = find_words(recognizer._model.task, torch.zeros(7, 4), [2, 0, 3, 2, 2, 1, 3], offset=1.0)
     assert words == [("abc", 1.0, 1.12), ("ab", 1.12, 1.2), ("c", 1.24, 1.28)]
 
 
@@ -242,10 +244,14 @@ def test_a_folders_audio_is_transcribed_whatever_its_format_but_not_its_side_fil
 
 @with_baseline_tts
 def test_a_perfect_japanese_transcript_has_no_errors(baseline_tts, monkeypatch):
-    voice = Voice.load(baseline_tts.folder)
-    voice._task.config.text.language = "ja"
+    model = load_model(baseline_tts.folder, language="ja")
     monkeypatch.setattr(WhisperRecognizer, "__init__", lambda *_: None)
     monkeypatch.setattr(WhisperRecognizer, "transcribe", lambda *_: "今日は晴れです")
-    example = voice._task.dummy_example(Shape("a", 9, 3))._replace(text="今日は、晴れです。")
-    score = voice._task.make_scorer(voice._network, voice._batcher, None, whisper="any")
-    assert voice._task.aggregate(score([example]))["cer"] == 0
+    arrays = {
+        "features": np.zeros((9, 80), "float32"),
+        "tokens": np.ones(3, int),
+        "speaker": np.array(0),
+    }
+    example = Example("a", "今日は、晴れです。", arrays, 9)
+    (record,) = FreeRunningScorer(model, baseline_tts.folder, None, "any")([example])
+    assert record["hypothesis"] == record["text"] == "今日は晴れです"

@@ -12,7 +12,7 @@ from lightning_tts import CTCModule, Recognizer, SpeechDataModule, UserError, lo
 from lightning_tts.data.examples import Example
 from lightning_tts.model_files import hub as published
 from lightning_tts.models.wav2vec2 import front_end
-from lightning_tts.training.batch_sizing.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.resident import measure_resident
 
 
 def noise(samples, seed=0):
@@ -87,8 +87,9 @@ def test_the_head_keeps_its_letters_and_parts_get_their_own_rates(tmp_path, tone
     top_layer = model.wav2vec2.encoder.layers[1]
     assert [x.shape for x in body["params"]] == [x.shape for x in top_layer.parameters()]
     trained = sum(x.nbytes for x in body["params"] + head["params"])
+    resident = measure_resident(module.model, module.configure_optimizers(), module.device, 0)
     everything = sum(x.nbytes for x in module.parameters())
-    assert LimitSearch(module, data.corpus, 1).resident_bytes == everything + 3 * trained
+    assert resident.total_bytes == pytest.approx(everything + 3 * trained, rel=0.01)
 
 
 def test_a_model_with_no_head_can_be_tuned_on_japanese_but_not_used(tmp_path):
@@ -154,13 +155,13 @@ def test_a_models_own_code_is_never_run(tmp_path):
 
 def test_no_network_and_a_missing_extra_are_named(monkeypatch, tones):
     def offline(*_, **__):
-        raise ConnectionError
+        raise ConnectionError("no route")
 
-    published.published_folder.cache_clear()
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", offline)
     result = invoke("transcribe", "someone/model", tones)
-    assert result.exit_code == 2 and "Check the name and the network" in result.stderr
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    assert result.exit_code == 2 and "was not fetched: no route" in result.stderr
+    published._fetched_config.cache_clear()
+    monkeypatch.setitem(sys.modules, "transformers", None)
     result = invoke("train", "an4", "--config=wav2vec2")
     assert result.exit_code == 2 and ".[pretrained]" in result.stderr
 

@@ -16,7 +16,7 @@ from lightning_tts.inference import loading
 from lightning_tts.launch import devices, group
 from lightning_tts.launch.placement import STORE_VARIABLE, Placement, given_placement
 from lightning_tts.memory import budget, failures
-from lightning_tts.memory.micro_batches import MicroBatcher, Shape
+from lightning_tts.memory.micro_batches import ExampleSize, MicroBatcher
 
 SLURM = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_JOB_GID": "1"}
 CARD = torch.device("cuda:1")
@@ -138,7 +138,7 @@ def test_an_ambiguous_error_is_lack_of_memory_only_if_memory_is_short(
     monkeypatch.setattr(failures, "spare_bytes", lambda _: spare_bytes)
     monkeypatch.setattr(torch.backends.cudnn, "enabled", True)
     events, work = [], mock.Mock(side_effect=[RuntimeError(message), 1, 1])
-    MicroBatcher(report=lambda name, _: events.append(name)).run([Shape("a", 9, 1)] * 2, work)
+    MicroBatcher(report=lambda name, _: events.append(name)).run([ExampleSize("a", 9)] * 2, work)
     assert events == [event] and torch.backends.cudnn.enabled == (event == "oom")
     assert ("mismatch" in doctor.explain(RuntimeError(message))) == (event == "cudnn")
 

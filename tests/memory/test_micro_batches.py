@@ -27,6 +27,11 @@ class Item(NamedTuple):
     id: str
     num_frames: int
     num_tokens: int = 1
+    part: int | None = None
+
+    @property
+    def lengths(self):
+        return {"features": self.num_frames, "tokens": self.num_tokens}
 
 
 ITEMS = [Item(f"u{i}", 84) for i in range(32)]  # each costs 100
@@ -107,7 +112,7 @@ def test_bad_param_gets_one_try_without_cudnn(monkeypatch):
 )
 def test_micro_batches_hold_everything_once_within_their_limit(shapes, plain, gain, rows):
     items = [Item(str(i), *shape) for i, shape in enumerate(shapes)]
-    micro_batches = Limits(plain, plain * gain, 4.5, rows).split(items)
+    micro_batches = Limits(plain, plain * gain, {"features": 1, "tokens": 4.5}, rows).split(items)
     assert sorted(item for micro_batch, _ in micro_batches for item in micro_batch) == sorted(items)
     for micro_batch, recompute in micro_batches:
         padded = len(micro_batch) * max(

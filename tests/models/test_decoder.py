@@ -4,10 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lightning_tts.config.models import Tacotron2Config
 from lightning_tts.models import cpu_matmul, layers
+from lightning_tts.models.dropout import Dropout, number_dropout_layers, position_keys
 from lightning_tts.models.tacotron2 import decoder as decoder_module
 from lightning_tts.models.tacotron2.decoder import Decoder
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 
 BATCH, TOKENS, STEPS, MELS, RUN_STEPS = 3, 9, 11, 4, 4
 
@@ -71,14 +72,8 @@ def compare(
     mask = layers.length_mask(torch.tensor([9, 4, 1], device=device), TOKENS)
     for name in ("_RUN_POSITIONS", "_RECOMPUTED_RUN_POSITIONS"):
         monkeypatch.setattr(decoder_module, name, BATCH * RUN_STEPS)
-    drawn = []
-
-    def recorded_mask(like, probability, draw=layers.dropout_mask):
-        drawn.append(draw(like, probability))
-        return drawn[-1]
-
-    monkeypatch.setattr(layers, "dropout_mask", recorded_mask)
-    monkeypatch.setattr(layers, "dropout", lambda x, p, active: x * recorded_mask(x, p))
+    number_dropout_layers(decoder)
+    keys = position_keys(None, previous)
 
     def with_gradients(outputs):
         torch.manual_seed(1)
@@ -91,8 +86,10 @@ def compare(
         return results
 
     with torch.autocast(device, autocast, enabled=autocast is not None):
-        outputs = decoder(previous, *decoder.start(memory, mask), recompute)[:3]
-    masks = [torch.cat(drawn[site::4]).to(dtype) for site in range(4)]
+        outputs = decoder(previous, keys, *decoder.start(memory, mask), recompute)[:3]
+    sites = *decoder.prenet_dropouts, decoder.attention_dropout, decoder.decoder_dropout
+    ones = [previous.new_ones(STEPS, BATCH, size) for size in (32, 32, width, width)]
+    masks = [site(x, keys.T) for site, x in zip(sites, ones, strict=True)]
     assert all((keep == 0).any() == dropout for keep in masks)
     ours = with_gradients(outputs)
     theirs = with_gradients(plain_decoder(decoder, previous, memory, mask, masks))
@@ -150,6 +147,16 @@ def test_autocast_stays_close_to_the_plain_loop(
 @pytest.mark.parametrize("probability", [0.1, 0.5])
 def test_dropout_drops_its_share_and_keeps_the_mean(probability):
     torch.manual_seed(0)
-    keep = layers.dropout_mask(torch.empty(333, 1001), probability)
+    ones = torch.ones(3, 333, 1001)
+    keep = Dropout(probability)(ones, position_keys(torch.arange(3), ones))
     assert (keep == 0).float().mean() == pytest.approx(probability, abs=0.004)
     assert keep.mean() == pytest.approx(1, abs=0.008)
+
+
+def test_layers_positions_and_seeds_draw_unrelated_masks():
+    pair, ones = torch.nn.ModuleList([Dropout(0.5), Dropout(0.5)]), torch.ones(2, 400, 256)
+    number_dropout_layers(pair)
+    keys = position_keys(torch.tensor([7, 123_456_789]), ones)
+    first, second = (layer(ones, keys) for layer in pair)
+    for a, b in [(first, second), (first[0], first[1]), (first[:, 1:], first[:, :-1])]:
+        assert (a == b).float().mean() == pytest.approx(0.5, abs=0.01)

@@ -3,20 +3,23 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from support import generate, make_batch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from lightning_tts.config.models import CTCConfig, Tacotron2Config
-from lightning_tts.models.batch import Batch
 from lightning_tts.models.ctc import network as ctc
 from lightning_tts.models.ctc.network import CTCModel, is_alignable
+from lightning_tts.models.ctc.settings import CTCConfig
 from lightning_tts.models.tacotron2 import network as tacotron2
 from lightning_tts.models.tacotron2.losses import alignment_parts, alignment_score, tacotron2_losses
 from lightning_tts.models.tacotron2.network import Tacotron2
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 
 
-def tiny_tacotron(r=3, **more):
+def tiny_tacotron(r=3, use_dropout=False, **more):
     sizes = dict.fromkeys(["encoder_dim", "prenet_dim", "decoder_dim", "postnet_dim"], 8)
-    return Tacotron2(Tacotron2Config(use_dropout=False, reduction_factor=r, **sizes | more), 10, 6)
+    return Tacotron2(
+        Tacotron2Config(use_dropout=use_dropout, reduction_factor=r, **sizes | more), 10, 6
+    )
 
 
 def tiny_ctc(use_dropout=False, **more):
@@ -29,6 +32,9 @@ MODELS = {
     "tacotron2": tiny_tacotron,
     "frozen_batch": lambda: tiny_tacotron(1, norm="frozen_batch"),
     "every aid": lambda: tiny_tacotron(reduction_schedule="5:2", aligner_weight=0.3, **EVERY_AID),
+    "tacotron2 with dropout": lambda: tiny_tacotron(use_dropout=True, coarse_reduction_factor=7),
+    "conformer with dropout": lambda: tiny_ctc(use_dropout=True),
+    "deepspeech2 with dropout": lambda: tiny_ctc(use_dropout=True, encoder="deepspeech2"),
     "conformer": lambda: tiny_ctc(intermediate_weight=0.3),
     "deepspeech2 lstm": lambda: tiny_ctc(encoder="deepspeech2"),
     "deepspeech2 gru": lambda: tiny_ctc(encoder="deepspeech2", rnn="gru"),
@@ -45,10 +51,14 @@ def loss_of(model, batch, recompute=False):
     return ctc_losses(model, batch, recompute)["loss"]
 
 
+def rows_of(batch):
+    return zip(batch.features, batch.num_frames, batch.tokens, batch.num_tokens, strict=True)
+
+
 def random_batch():
     """Its padding is noise, not zeros."""
     frames, tokens = torch.tensor([41, 23, 30, 1]), torch.tensor([3, 2, 4, 1])
-    return Batch(torch.randn(4, 47, 10).double(), frames, torch.randint(1, 6, (4, 7)), tokens)
+    return make_batch(torch.randn(4, 47, 10).double(), frames, torch.randint(1, 6, (4, 7)), tokens)
 
 
 @pytest.mark.parametrize("recompute", [False, True])
@@ -58,15 +68,16 @@ def test_an_utterance_learns_the_same_in_any_batch(make, recompute, monkeypatch)
     monkeypatch.setattr(ctc, "_SLICE_STEPS", 30)
     torch.manual_seed(0)
     model, batch = make().double(), random_batch()
+    batch.seeds = torch.randint(2**62, (4,))
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     together = loss_of(model, batch, recompute)
     together.sum().backward()
     gradients = [weight.grad for weight in weights]
     model.zero_grad()
-    for row, (mel, frames, tokens, count) in enumerate(zip(*batch, strict=True)):
-        alone = loss_of(
-            model, Batch(mel[None, :frames], frames[None], tokens[None, :count], count[None])
-        )
+    for row, (mel, frames, tokens, count) in enumerate(rows_of(batch)):
+        one = make_batch(mel[None, :frames], frames[None], tokens[None, :count], count[None])
+        one.seeds = batch.seeds[row, None]
+        alone = loss_of(model, one)
         alone.backward()
         torch.testing.assert_close(alone[0], together[row], rtol=1e-6, atol=1e-9)
     torch.testing.assert_close([weight.grad for weight in weights], gradients, rtol=1e-5, atol=1e-7)
@@ -87,9 +98,9 @@ def test_texts_are_generated_the_same_together_and_alone(window):
     torch.manual_seed(0)
     model, batch = tiny_tacotron().double().eval(), random_batch()
     model.decoder.stop.bias.data.fill_(-9)
-    together = model.generate(batch.tokens, batch.num_tokens, batch.num_frames, window)
-    for speech, (_, frames, tokens, count) in zip(together, zip(*batch, strict=True), strict=True):
-        (alone,) = model.generate(tokens[None, :count], count[None], frames[None], window)
+    together = generate(model, batch.tokens, batch.num_tokens, batch.num_frames, window)
+    for speech, (_, frames, tokens, count) in zip(together, rows_of(batch), strict=True):
+        (alone,) = generate(model, tokens[None, :count], count[None], frames[None], window)
         assert not speech.stopped and len(speech.mel) == -(-frames // 3) * 3
         torch.testing.assert_close(speech.mel, alone.mel)
 
@@ -98,7 +109,7 @@ def test_each_text_ends_at_its_own_stop_token():
     model, batch = tiny_tacotron().double().eval(), random_batch()
     logits = iter([[-1, -1, -1, -1], [-1, 1, -1], [-1, -1], [1, -1], [1]])
     model.decoder.stop.register_forward_hook(lambda *_: torch.tensor(next(logits))[:, None])
-    speech = model.generate(batch.tokens, batch.num_tokens, batch.num_frames)
+    speech = generate(model, batch.tokens, batch.num_tokens, batch.num_frames)
     assert [(len(s.mel), s.stopped) for s in speech] == [
         (12, True),
         (6, True),
@@ -143,7 +154,7 @@ def test_a_voices_training_step_never_waits_for_the_device_unless_it_has_an_alig
 def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():
     model = tiny_tacotron(r=1).eval()
     model.encoder.embedding.weight.data.zero_()
-    batch = Batch(
+    batch = make_batch(
         torch.randn(1, 20, 10), torch.tensor([20]), torch.randint(1, 6, (1, 20)), torch.tensor([20])
     )
     real = model(batch)
@@ -161,7 +172,7 @@ def test_the_window_keeps_wandering_attention_from_skips_and_repeats():
         layer.weight.data *= 30  # sharp, and thrown about by its own history
 
     def largest_moves(window):
-        (speech,) = model.generate(tokens, torch.tensor([60]), torch.tensor([150]), window)
+        (speech,) = generate(model, tokens, torch.tensor([60]), torch.tensor([150]), window)
         path = F.pad(speech.attention.argmax(dim=1), (1, 0))
         furthest = path.cummax(dim=0).values
         return furthest.diff().max(), (furthest - path).max()
@@ -172,8 +183,8 @@ def test_the_window_keeps_wandering_attention_from_skips_and_repeats():
 def test_the_training_aids_equal_their_definitions():
     torch.manual_seed(0)
     model = tiny_tacotron(consistency_weight=1.0, **EVERY_AID).double()
-    batch = Batch(*(x[:1] for x in random_batch()))
-    batch = batch._replace(features=batch.features[:, :42], num_frames=torch.tensor([42]))
+    mel, _, tokens, count = next(rows_of(random_batch()))
+    batch = make_batch(mel[None, :42], torch.tensor([42]), tokens[None], count[None])
     prediction = model(batch)
     losses = {
         name: x.item() for name, x in tacotron2_losses(prediction, batch, model.config).items()
@@ -218,7 +229,9 @@ def test_the_intermediate_loss_is_that_of_the_lower_half_alone():
 )
 def test_a_text_fits_exactly_when_ctc_can_align_it(tokens, num_frames, encoder):
     lengths = torch.tensor([num_frames]), torch.tensor([len(tokens)])
-    batch = Batch(torch.zeros(1, num_frames, 10), lengths[0], torch.tensor([tokens]), lengths[1])
+    batch = make_batch(
+        torch.zeros(1, num_frames, 10), lengths[0], torch.tensor([tokens]), lengths[1]
+    )
     with torch.no_grad():
         states, _, steps = tiny_ctc(encoder=encoder)(batch)
     assert states.shape[1] == steps.item()

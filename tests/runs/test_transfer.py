@@ -14,32 +14,45 @@ from peers import (
     write_hifigan_file,
     write_nvidia_file,
 )
-from support import invoke, tiny_config, tone_corpus, train, with_baseline_asr, with_baseline_tts
+from support import (
+    generate,
+    invoke,
+    make_batch,
+    tiny_config,
+    tone_corpus,
+    train,
+    with_baseline_asr,
+    with_baseline_tts,
+)
 
 from lightning_tts import UserError, Voice
 from lightning_tts.config import load_config
-from lightning_tts.export.transfer import load_any_model
-from lightning_tts.models.batch import Batch
-from lightning_tts.saved_models.folder import load_model
+from lightning_tts.inference.loading import load_model
 from lightning_tts.text.symbols import Symbols
 from lightning_tts.training import CTCModule, SpeechDataModule, Tacotron2Module
+
+
+def without_prenet_dropout(decoder):
+    decoder.prenet_dropout = 0
+    for layer in decoder.prenet_dropouts:
+        layer.probability = 0
 
 
 @pytest.mark.filterwarnings("ignore:Reached max decoder steps")
 def test_the_full_tacotron2_from_nvidias_format_equals_torchaudios(tmp_path, monkeypatch):
     monkeypatch.setattr(F, "dropout", lambda x, *_, **__: x)  # Their prenet's is always on.
     peer = peer_tacotron2()
-    task, model, _ = load_any_model(write_nvidia_file(peer, tmp_path / "t2.pt", "module."))
+    task, model, *_ = load_model(write_nvidia_file(peer, tmp_path / "t2.pt", "module."))
     config, symbols = task.config, task.symbols
-    model.decoder.prenet_dropout = 0
+    without_prenet_dropout(model.decoder)
     assert round(sum(weight.numel() for weight in model.parameters()) / 1e6, 1) in (28.1, 28.2)
     assert symbols.encode("-! az") == [1, 2, 11, 38, 63]
     # The settings that `model.init_from` assumes for any such file.
     assumed = load_config("ljspeech", ["small"], [f"model.init_from={tmp_path / 't2.pt'}"])
     assert assumed.model.decoder_dim == config.model.decoder_dim == 1024
-    assert "64 of 64" in Tacotron2Module(assumed, symbols).origin
+    assert Tacotron2Module(assumed, symbols).task.pretrained.symbols == symbols.names
 
-    batch = Batch(
+    batch = make_batch(
         torch.randn(1, 60, 80), torch.tensor([60]), torch.randint(64, (1, 40)), torch.tensor([40])
     )
     with torch.no_grad():
@@ -48,7 +61,7 @@ def test_the_full_tacotron2_from_nvidias_format_equals_torchaudios(tmp_path, mon
         free_mel, _, _ = peer.infer(batch.tokens, batch.num_tokens)
     ours = decoded.mels.mT, mels.mT, decoded.stop_logits, decoded.attention
     torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
-    (speech,) = model.generate(batch.tokens, batch.num_tokens, torch.tensor([12]))
+    (speech,) = generate(model, batch.tokens, batch.num_tokens, torch.tensor([12]))
     torch.testing.assert_close(speech.mel, free_mel[0].T, atol=2e-4, rtol=1e-4)
 
 
@@ -68,10 +81,10 @@ def test_a_file_with_other_symbols_speaks_a_text_as_its_own_code_does(tmp_path, 
         tokens = torch.tensor([[7, 6, 4, 3, 1]])
         write_nvidia_file(peer, path)
         (tmp_path / "symbols.json").write_text(json.dumps(names), encoding="utf-8")
-    task, model, _ = load_model(Voice.load(path).export(tmp_path / "ours"))
-    model.decoder.prenet_dropout = 0
+    task, model, *_ = load_model(Voice.load(path).export(tmp_path / "ours"))
+    without_prenet_dropout(model.decoder)
     ours = torch.tensor([task.symbols.encode(text)])
-    (speech,) = model.generate(ours, torch.tensor([ours.shape[1]]), torch.tensor([12]))
+    (speech,) = generate(model, ours, torch.tensor([ours.shape[1]]), torch.tensor([12]))
     with torch.no_grad():
         torch.testing.assert_close(speech.mel, peer.infer(tokens)[0][0].T, atol=2e-5, rtol=1e-5)
     config = load_config("ljspeech", [], [f"model.init_from={path}"])
@@ -130,7 +143,7 @@ def test_a_voice_keeps_what_it_knows_under_other_symbols_and_factors(baseline_tt
     def first_frames(model, decoder, tokens):
         memory = model.encoder(torch.tensor([tokens]), torch.tensor([len(tokens)]))
         start = decoder.start(memory, torch.ones(1, len(tokens), dtype=torch.bool))
-        return decoder(torch.zeros(1, 1, 80), *start)[0][0]
+        return decoder(torch.zeros(1, 1, 80), torch.zeros(1, 1).long(), *start)[0][0]
 
     expected = first_frames(old, old.decoder, source.task.symbols.encode("bea"))
     for decoder, count in ((new.decoder, r), (new.coarse_decoder, 9)):
@@ -150,10 +163,9 @@ def test_a_recogniser_takes_its_sizes_and_its_known_symbols_from_its_source(base
     assert torch.equal(new.subsampling.merge.weight, source.network.subsampling.merge.weight)
     assert torch.equal(new.head.weight[[0, 2]], source.network.head.weight[[0, 6]])
 
-    config.model.dim = 32
     with pytest.raises(UserError, match=r"need model\.dim=16"):
-        CTCModule(config, symbols)
-    with pytest.raises(UserError, match="of a voice"):
+        load_config("csj", [], [f"model.init_from={baseline_asr.folder}", "model.dim=32"])
+    with pytest.raises(UserError, match="give a voice's"):
         load_config("ljspeech", [], [f"model.init_from={baseline_asr.folder}"])
 
 
@@ -210,6 +222,6 @@ def test_a_file_that_is_not_nvidias_is_refused_and_runs_no_code(tmp_path):
 
 
 def test_tuning_a_published_voice_adds_no_untrained_aligner(tmp_path):
-    (path := tmp_path / "t2.pt").touch()
+    path = write_nvidia_file(peer_tacotron2(**SMALL_TACOTRON2), tmp_path / "t2.pt")
     model = load_config("ljspeech", ["tune"], [f"model.init_from={path}"], sample=False).model
     assert (model.aligner_weight, model.guide_weight) == (0, 1)

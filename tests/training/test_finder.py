@@ -14,9 +14,9 @@ from lightning_tts.errors import UserError
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
 from lightning_tts.training import SpeechDataModule
 from lightning_tts.training.batch_sizing import limit_search
-from lightning_tts.training.batch_sizing.limit_search import LimitSearch
+from lightning_tts.training.batch_sizing.finder import prepare_search
 from lightning_tts.training.batch_sizing.tuner import tune_batch_size
-from lightning_tts.training.module import make_module
+from lightning_tts.training.built_in_modules import make_module
 
 CPU = torch.device("cpu")
 
@@ -35,8 +35,9 @@ def profiled_peak(work):
 
 def parts(config, device=CPU):
     data = SpeechDataModule(config)
-    module = make_module(config, data.symbols).to(device)
-    return module, data, LimitSearch(module, data.corpus, 1)
+    module = make_module(config, data.symbols)
+    step = module.micro_step._replace(device=device)
+    return module, data, prepare_search(step, data.corpus, module.configure_optimizers(), 1, print)
 
 
 def fit(module, data, steps=4):
@@ -54,16 +55,19 @@ def live_tensors():
 def test_the_search_leaves_nothing_behind(tones, recipe, monkeypatch):
     config = tiny_config(recipe, tones, "model.use_dropout=true", "data.max_duration=20")
     module, data, search = parts(config)
-    budget = search.resident_bytes + 3 * search.peak(1, search.worst, recompute=False)
+    budget = search.resident.total_bytes + 3 * search.peak(
+        search.trials.largest[:1], recompute=False
+    )
+    assert search.trials.shortest and search.row_cost  # The trials keep their examples.
     generator, tensors = torch.get_rng_state(), live_tensors()
     limits = search.find(budget)
     assert live_tensors() == tensors and torch.equal(generator, torch.get_rng_state())
-    module.batcher = MicroBatcher(limits)
+    module.batcher, module.budget_bytes = MicroBatcher(limits), budget
     after_search = fit(module, data)
     assert module.last_update["micro_batches"] > 1
 
     by_hand, data, again = parts(config)
-    by_hand.batcher = MicroBatcher(Limits(**vars(limits)))
+    by_hand.batcher, by_hand.budget_bytes = MicroBatcher(Limits(**vars(limits))), budget
     torch.testing.assert_close(after_search, fit(by_hand, data), rtol=0, atol=0)
     monkeypatch.setattr(limit_search, "peak_bytes", None)  # The second search is from the cache.
     assert again.find(budget) == limits
@@ -103,7 +107,7 @@ def test_under_a_users_trainer_the_limit_holds_and_is_the_tuners_answer(
         monkeypatch.setattr(Tuner, "scale_batch_size", spied)
         fit(module, data, steps=1)
         assert passes and module.last_update["micro_batches"] > 1
-        return module.batcher.limits.plain / search.row_cost
+        return module.batcher.limits.max_frames / search.row_cost
 
     assert limit_after(None) > limit_after(24) == pytest.approx(3)
 
@@ -116,7 +120,7 @@ def test_a_memory_error_that_no_prediction_foresaw_steers_the_tuner(tones):
             raise RuntimeError("cuDNN error: CUDNN_STATUS_ALLOC_FAILED")
 
     module.model.subsampling.register_forward_pre_hook(fail_above_six_rows)
-    assert int(search.find(900 * MB).plain / search.row_cost) == 6
+    assert int(search.find(900 * MB).max_frames / search.row_cost) == 6
 
 
 @pytest.mark.parametrize(
@@ -124,28 +128,28 @@ def test_a_memory_error_that_no_prediction_foresaw_steers_the_tuner(tones):
 )
 def test_a_micro_batch_at_the_limit_keeps_it_and_uses_most_of_it(tones, recipe, limit):
     config = load_config(recipe, ["small"], [f"data.root={tones}", "data.max_duration=99"])
-    module, _, search = parts(config)
+    *_, search = parts(config)
     budget = parse_memory(limit, 0)
-    limits, room = search.find(budget), budget - search.resident_bytes
-    module.clear_gradients()
+    limits, room = search.find(budget), budget - search.resident.total_bytes
+    search.step.clear_gradients()
     for recompute in (False, True):
-        for shape in (search.worst, search.worst._replace(num_frames=30, num_tokens=2)):
-            alone = replace(limits, plain=0) if recompute else replace(limits, recomputed=0)
-            micro_batch, _ = alone.split([module.task.dummy_example(shape)] * 500)[0]
-            peak = profiled_peak(lambda: module.backpropagate(micro_batch, recompute))  # noqa: B023
+        for example in (worst := search.trials.largest[0], search.trials.shortest):
+            alone = replace(limits, **{"max_frames" if recompute else "max_recomputed_frames": 0})
+            micro_batch, _ = alone.split([example] * 500)[0]
+            peak = profiled_peak(lambda: search.step.backpropagate(micro_batch, recompute))  # noqa: B023
             assert peak <= room
-            assert recompute or shape != search.worst or peak > 0.55 * room
+            assert recompute or example is not worst or peak > 0.55 * room
 
 
 def test_short_clips_are_not_recomputed_just_because_the_longest_must_be(tones):
-    module, _, search = parts(load_config("an4", ["small"], [f"data.root={tones}"]))
-    room = search.peak(1, search.worst, recompute=False)
-    limits = search.find(int(search.resident_bytes + room))  # of which only a part is used
-    shapes = search.worst, search.worst._replace(num_frames=48, num_tokens=2)
-    longest, short = (limits.split([module.task.dummy_example(x)] * 9)[0] for x in shapes)
+    *_, search = parts(load_config("an4", ["small"], [f"data.root={tones}"]))
+    room = search.peak(search.trials.largest[:1], recompute=False)
+    limits = search.find(int(search.resident.total_bytes + room))  # of which only a part is used
+    examples = search.trials.largest[0], search.trials.shortest
+    longest, short = (limits.split([x] * 9)[0] for x in examples)
     assert longest[1] and not short[1]
-    module.clear_gradients()
-    assert profiled_peak(lambda: module.backpropagate(*short)) <= room
+    search.step.clear_gradients()
+    assert profiled_peak(lambda: search.step.backpropagate(*short)) <= room
 
 
 def test_when_one_utterance_cannot_fit_the_advice_does(tones):
@@ -153,9 +157,9 @@ def test_when_one_utterance_cannot_fit_the_advice_does(tones):
     with pytest.raises(
         UserError, match=max(data.corpus.utterances, key=lambda u: u.duration).id
     ) as caught:
-        search.find(search.resident_bytes + MB // 2)
+        search.find(search.resident.total_bytes + MB // 2)
     advice = str(caught.value).partition("memory.limit=")[2].partition(",")[0]
-    assert search.find(parse_memory(advice, 0)).recomputed > 0
+    assert search.find(parse_memory(advice, 0)).max_recomputed_frames > 0
 
 
 def test_plan_counts_a_cards_context(tones):
@@ -174,5 +178,8 @@ def test_a_full_model_keeps_a_small_limit_on_a_gpu(tones, recipe):
     config = load_config(recipe, [], [f"data.root={tones}"])
     _, _, search = parts(config, torch.device("cuda:0"))
     limits = search.find(600 * MB)
-    rows = int(limits.recomputed / limits.cost([search.worst]))
-    assert search.resident_bytes + search.peak(min(rows, 64), search.worst, True) <= 600 * MB
+    rows = int(limits.max_recomputed_frames / search.row_cost)
+    assert (
+        search.resident.total_bytes + search.peak(search.trials.worst_rows(min(rows, 64)), True)
+        <= 600 * MB
+    )

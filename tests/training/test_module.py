@@ -14,28 +14,29 @@ from pytorch_lightning.callbacks import (
 )
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins.precision import MixedPrecision
-from support import tiny_config, tone_corpus
+from support import tiny_config, tone_corpus, training_shards
 
 from lightning_tts.config import load_config
 from lightning_tts.config.schema import OptimConfig
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.examples import collate
-from lightning_tts.data.sampler import training_shards
 from lightning_tts.errors import RunError
-from lightning_tts.inference import Recognizer, Voice
+from lightning_tts.inference.loading import load_model
 from lightning_tts.memory.meter import peak_bytes
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
-from lightning_tts.optim.optimizers import Muon, learning_rate, make_optimizer
+from lightning_tts.optim.muon import Muon
+from lightning_tts.optim.optimizers import learning_rate, make_optimizer
 from lightning_tts.runs.logs import EventLog
+from lightning_tts.tasks import Speaks, Transcribes
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training import CTCModule, SpeechDataModule, Tacotron2Module
-from lightning_tts.training.module import make_module
+from lightning_tts.training import CTCModule, SpeechDataModule
+from lightning_tts.training.built_in_modules import make_module
 
 
 def parts(recipe, root, *overrides):
     config = tiny_config(recipe, root, *overrides)
     data = SpeechDataModule(config)
-    return (Tacotron2Module if config.is_tts else CTCModule)(config, data.symbols), data
+    return make_module(config, data.symbols), data
 
 
 def faults(module):
@@ -59,7 +60,7 @@ def fit(module, data, steps=4, accelerator="cpu", **options):
 def test_updates_in_recomputed_micro_batches_equal_a_plain_torch_loop(tones, recipe):
     module, data = parts(recipe, tones, "optim.method=adamw")
     plain, config = copy.deepcopy(module), module.config
-    module.batcher = MicroBatcher(Limits(0, 250))
+    module.batcher, module.budget_bytes = MicroBatcher(Limits(0, 250)), 1
     fit(module, data)
 
     optimizer = torch.optim.AdamW(
@@ -68,7 +69,7 @@ def test_updates_in_recomputed_micro_batches_equal_a_plain_torch_loop(tones, rec
     for spec in islice(training_shards(data.corpus.train, config, 0, 1, 0), 4):
         batch = collate(ShardDataset(config, plain.task.make_example)[spec].examples, "cpu")
         losses = plain.task.compute_losses(plain.model, batch, False)["loss"]
-        loss = losses.mean() if config.is_tts else losses.sum() / batch.num_tokens.sum()
+        loss = losses.mean() if recipe == "ljspeech" else losses.sum() / batch.num_tokens.sum()
         optimizer.zero_grad()
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), config.optim.clip_norm)
@@ -144,8 +145,8 @@ def test_a_non_finite_loss_skips_its_update_and_a_streak_stops_the_run(tones, tm
     module.events, seen = EventLog(tmp_path / "events"), {}
 
     def poison(layer, inputs, output):
-        seen[module.step] = module.model.head.weight.detach().clone()
-        return output * torch.nan if module.step in (2, 4, 5, 6) else output
+        seen[module.task.step] = module.model.head.weight.detach().clone()
+        return output * torch.nan if module.task.step in (2, 4, 5, 6) else output
 
     module.model.subsampling.register_forward_hook(poison)
     with pytest.raises(RunError, match="3 updates in a row"):
@@ -180,9 +181,9 @@ def own_trainer(folder, *callbacks, steps=4):
     )
 
 
-@pytest.mark.parametrize(("recipe", "user"), [("an4", Recognizer), ("ljspeech", Voice)])
+@pytest.mark.parametrize(("recipe", "kind"), [("an4", Transcribes), ("ljspeech", Speaks)])
 def test_a_model_checkpoint_and_an_export_load_with_the_trained_weights(
-    tones, tmp_path, recipe, user
+    tones, tmp_path, recipe, kind
 ):
     module, data = parts(recipe, tones)
     untrained, saver = (
@@ -199,7 +200,7 @@ def test_a_model_checkpoint_and_an_export_load_with_the_trained_weights(
     assert (again.config, again.symbols.names) == (module.config, data.symbols.names)
     for network in (
         again.model,
-        *(user.load(x)._network for x in (saver.best_model_path, tmp_path / "model")),
+        *(load_model(x, kind=kind).network for x in (saver.best_model_path, tmp_path / "model")),
     ):
         torch.testing.assert_close(network.state_dict(), trained, rtol=0, atol=0)
 

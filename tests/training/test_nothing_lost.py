@@ -23,8 +23,8 @@ from support import (
 )
 
 from lightning_tts import Recognizer, UserError
+from lightning_tts.config.pretrained import describe_model
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.saved_models.folder import saved_step
 
 posix_only = pytest.mark.skipif(os.name == "nt", reason="sends POSIX signals")
 ENDLESS = (
@@ -110,7 +110,9 @@ def test_a_run_that_diverges_fails_and_keeps_its_sound_weights(tones, tmp_path):
     )
     run = train("an4", tones, tmp_path / "run", script=script, status=1)
     assert "not finite" in run.output and "step 4" in run.output and "Try next" not in run.output
-    assert RunFolder(run.folder).checkpoints.steps() == [2, 4] and saved_step(run.folder) == 4
+    assert (
+        RunFolder(run.folder).checkpoints.steps() == [2, 4] and describe_model(run.folder).step == 4
+    )
     train(
         "an4",
         tones,

@@ -12,6 +12,7 @@ from support import ROOT, SHORT_RUN, Run, assert_same_learning, invoke, tone, wr
 from torch import nn
 
 from lightning_tts import SpeechDataModule, SpeechModule, UserError, load_config
+from lightning_tts.registry import source_files
 from lightning_tts.runs.logs import EventLog
 
 SCRIPT = ROOT / "recipes/own_model/train.py"
@@ -122,21 +123,27 @@ class BatchNormOverTime(nn.BatchNorm1d):
         return super().forward(x.mT).mT
 
 
-def test_batch_norm_is_reported_and_the_checks_leave_its_statistics_alone(speakers, tmp_path):
-    def change(module):
-        module.model.norms[0] = BatchNormOverTime(48)
+def test_batch_norm_is_refused_unless_the_task_has_a_part_size(speakers, tmp_path):
+    def change(module, part_size=None):
+        module.model.norms[0], module.task.part_size = BatchNormOverTime(48), part_size
 
-    module, (cause,) = fit_changed_example(speakers, tmp_path, change)
-    assert "BatchNorm" in cause and module.model.norms[0].num_batches_tracked == 1
+    with pytest.raises(UserError, match=r"Replace BatchNorm.*part_size"):
+        fit_changed_example(speakers, tmp_path, change)
+    module, causes = fit_changed_example(speakers, tmp_path, lambda x: change(x, part_size=99))
+    # The trials before the update have left its statistics alone.
+    assert not causes and module.model.norms[0].num_batches_tracked == 1
 
 
-def test_an_unmasked_convolution_is_reported_but_dropout_is_not(speakers, tmp_path):
+def test_an_unmasked_convolution_makes_utterances_run_alone_but_dropout_does_not(
+    speakers, tmp_path
+):
     def change(module):
         module.model.convs[0] = nn.Sequential(module.model.convs[0], nn.Conv1d(48, 48, 5, 1, 2))
 
     assert fit_changed_example(speakers, tmp_path, lambda _: None)[1] == []
-    (cause,) = fit_changed_example(speakers, tmp_path, change)[1]
+    module, (cause,) = fit_changed_example(speakers, tmp_path, change)
     assert "when padded" in cause
+    assert module.last_update["micro_batches"] == module.last_update["utterances"] > 1
 
 
 def test_a_loss_that_is_a_mean_over_the_batch_is_refused(speakers, tmp_path):
@@ -152,5 +159,5 @@ def test_cached_results_depend_on_the_users_modules_and_on_ours_at_any_depth(tmp
     monkeypatch.syspath_prepend(tmp_path)
     __import__("my_layers")
     task = runpy.run_path(str(SCRIPT))["SpeakerTask"]
-    names = {path.name for path in task(None, None).source_files()}
+    names = {path.name for path in source_files(task)}
     assert names >= {"my_layers.py", "lstm_steps.py", "files.py"}

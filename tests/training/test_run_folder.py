@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+import zipfile
 
 import pytest
 import torch
@@ -14,8 +15,7 @@ from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.errors import UserError
 from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.start import opened_run
-from lightning_tts.runs import checkpoints
-from lightning_tts.runs.checkpoints import read_checkpoint, write_checkpoint
+from lightning_tts.model_files.checkpoint import read_checkpoint, write_checkpoint
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.runs.logs import MetricsLog
 
@@ -147,18 +147,16 @@ def test_the_best_and_the_averaged_checkpoints_do_not_depend_on_the_clock(run, t
         cer = {12: 10}.get(step, 50) if step % 4 == 0 or step == 42 else 1  # as at trainer.max_time
         run.metrics.append({"step": step, "split": "dev", "cer": cer, "loss": 1.0})
         write_checkpoint({}, run.checkpoints.path(step))
-        run.checkpoints.prune(config, "cer", "min")
-    assert run.checkpoints.averaged_steps(config) == [36, 40, 42]
-    assert (
-        run.checkpoints.best_step(config, "cer", "min") == 12 and len(run.checkpoints.steps()) <= 6
-    )
+        run.checkpoints.prune(config.checkpoint.keep, "cer", "min")
+    assert run.checkpoints.averaged_steps(config.checkpoint.keep) == [36, 40, 42]
+    assert run.checkpoints.best_step("cer", "min") == 12 and len(run.checkpoints.steps()) <= 6
 
 
 def test_a_checkpoint_on_a_disk_that_does_not_answer_is_not_set_aside_as_damaged(run, monkeypatch):
     def fail(*_):
         raise OSError(5, "Input/output error")
 
-    monkeypatch.setattr(checkpoints.zipfile.ZipFile, "testzip", fail)
+    monkeypatch.setattr(zipfile.ZipFile, "testzip", fail)
     with pytest.raises(OSError, match="Input/output"):
         run.checkpoints.newest_whole_step(None)
     assert run.checkpoints.steps() == [1]

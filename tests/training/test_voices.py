@@ -6,8 +6,8 @@ import pytest
 import pytorch_lightning as pl
 from support import assert_same_learning, tiny_config, tone_corpus, train
 
+from lightning_tts.inference.loading import load_model
 from lightning_tts.runs.logs import EventLog
-from lightning_tts.saved_models.folder import load_model
 from lightning_tts.training import SpeechDataModule, Tacotron2Module
 
 

@@ -4,7 +4,6 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import ClassVar, Protocol
 
 from lightning_tts.config.schema import Config, CsjConfig
@@ -37,7 +36,6 @@ class CorpusRules(Protocol):
     def learn_symbols(self, utterances: Sequence[Utterance]) -> list[str]: ...
     def inherited_symbols(self) -> list[str]: ...
     def find_fault(self, utterance: Utterance) -> str | None: ...
-    def source_files(self) -> list[Path]: ...
 
 
 def filter_corpus(corpus: Corpus, task: CorpusRules) -> PreparedCorpus:

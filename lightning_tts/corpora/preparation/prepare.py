@@ -15,6 +15,7 @@ from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.corpora.readers.cuts import CutReader
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import cache_dir, digest, write_bytes
+from lightning_tts.registry import source_files
 
 
 def prepare(task: CorpusRules) -> PreparedCorpus:
@@ -64,6 +65,6 @@ def _cache_key(task: CorpusRules) -> str:
     data = dataclasses.replace(config.data, max_duration=0, num_workers=None, weights=[])
     settings = data, config.text, config.features, config.augment, config.model, config.recipe.task
     # Upgraded or edited code may treat the same files differently.
-    code = [stamp(path) for path in task.source_files()]
+    code = [stamp(path) for path in source_files(type(task))]
     symbols = task.symbols.names or task.inherited_symbols()
     return digest([settings, symbols, code, sys.getfilesystemencoding()])

@@ -7,26 +7,31 @@ from typing import Any
 import onnx
 import torch
 
+from lightning_tts.audio.speed import FASTEST, PAUSE_SECONDS, SLOWEST
+from lightning_tts.config.schema import Config
 from lightning_tts.export.piper import networks
 from lightning_tts.export.piper.builder import FLOAT, INT, Builder, Value
 from lightning_tts.export.piper.text import TextReader
 from lightning_tts.files import write_bytes, write_text
 from lightning_tts.models.hifigan.generator import Generator
-from lightning_tts.saved_models.folder import SavedModel
-from lightning_tts.synthesis.generation import CAP_SECONDS, cap_seconds
-from lightning_tts.synthesis.speed import FASTEST, PAUSE_SECONDS, SLOWEST
+from lightning_tts.models.tacotron2.network import Tacotron2
 from lightning_tts.text.phonemes import espeak_voice
+from lightning_tts.text.sentences import CAP_SECONDS, cap_seconds
+from lightning_tts.text.symbols import Symbols
 
 
-def export_piper(path: Path, model: SavedModel, generator: Generator) -> None:
-    reader = TextReader(model.task.symbols, model.task.config.text)
-    write_bytes(path, _graph(model, generator, reader).SerializeToString())
-    description = json.dumps(_description(model, reader), indent=1, ensure_ascii=False)
+def export_piper(
+    path: Path, config: Config, symbols: Symbols, network: Tacotron2, generator: Generator
+) -> None:
+    """Write the graph and the files that describe it."""
+    reader = TextReader(symbols, config.text)
+    write_bytes(path, _graph(config, network, generator, reader).SerializeToString())
+    description = json.dumps(_description(config, reader), indent=1, ensure_ascii=False)
     write_text(path.with_name(f"{path.name}.json"), description + "\n")
 
 
-def _description(model: SavedModel, reader: TextReader) -> dict[str, Any]:
-    config, speakers = model.task.config, model.task.symbols.speakers
+def _description(config: Config, reader: TextReader) -> dict[str, Any]:
+    speakers = reader.symbols.speakers
     return {
         "audio": {"sample_rate": config.features.sample_rate_hz},
         "espeak": {"voice": espeak_voice(config.text.language)},
@@ -39,14 +44,16 @@ def _description(model: SavedModel, reader: TextReader) -> dict[str, Any]:
     }
 
 
-def _graph(model: SavedModel, generator: Generator, reader: TextReader) -> onnx.ModelProto:
-    g, features = Builder(), model.task.config.features
+def _graph(
+    config: Config, network: Tacotron2, generator: Generator, reader: TextReader
+) -> onnx.ModelProto:
+    g, features = Builder(), config.features
     inputs: dict[str, tuple[int, list[Any]]] = {
         "input": (INT, [1, "ids"]),
         "input_lengths": (INT, [1]),
         "scales": (FLOAT, [3]),  # noise, length, noise width
     }
-    if len(model.task.symbols.speakers) > 1:
+    if len(reader.symbols.speakers) > 1:
         inputs["sid"] = INT, [1]
     stretch = g.Clip(g.Gather("scales", 1), 1 / FASTEST, 1 / SLOWEST)
     pause = g.Cast(g.Round(g.Mul(stretch, PAUSE_SECONDS * features.sample_rate_hz)), to=INT)
@@ -60,7 +67,7 @@ def _graph(model: SavedModel, generator: Generator, reader: TextReader) -> onnx.
                 g.ReduceSum(reader.lookup(g, ids, cap_seconds), keepdims=0), CAP_SECONDS
             )
             cap = g.Cast(g.Mul(seconds, features.frames_per_second), to=INT)
-            mel = networks.tacotron2(g, model.network, reader.close(g, ids), cap, "sid")
+            mel = networks.tacotron2(g, network, reader.close(g, ids), cap, "sid")
             wave = networks.hifigan(g, generator, _stretched(g, mel, stretch))
             silence = g.ConstantOfShape(g.Reshape(pause, [1]))
             return [g.Identity(True), g.Concat(audio, silence, wave, axis=0)]

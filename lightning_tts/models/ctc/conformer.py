@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from lightning_tts.config.models import CTCConfig
 from lightning_tts.models.cpu_matmul import Linear, weight_gradient
-from lightning_tts.models.layers import MaskedConv, at_least_float32, dropout
+from lightning_tts.models.ctc.settings import CTCConfig
+from lightning_tts.models.dropout import Dropout
+from lightning_tts.models.layers import MaskedConv, at_least_float32
 
 # Floats in the first layer's output. The C library takes a larger block anew from the system each
 # time, and its page faults cost more than the convolution.
@@ -86,11 +87,11 @@ class Subsampling(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, dim: int, inner_dim: int, dropout: float) -> None:
         super().__init__()
-        self.norm, self.dropout = nn.LayerNorm(dim), dropout
+        self.norm, self.dropout = nn.LayerNorm(dim), Dropout(dropout)
         self.widen, self.narrow = Linear(dim, inner_dim), Linear(inner_dim, dim)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.narrow(dropout(F.silu(self.widen(self.norm(x))), self.dropout, self.training))
+    def forward(self, x: Tensor, keys: Tensor | None) -> Tensor:
+        return self.narrow(self.dropout(F.silu(self.widen(self.norm(x))), keys))
 
 
 class SelfAttention(nn.Module):
@@ -151,19 +152,22 @@ class Convolution(nn.Module):
 class Block(nn.Module):
     def __init__(self, config: CTCConfig) -> None:
         super().__init__()
-        self.dropout = config.dropout * config.use_dropout
+        probability = config.dropout * config.use_dropout
+        self.dropouts = nn.ModuleList(Dropout(probability) for _ in range(4))
         self.head_dim = config.dim // config.heads
-        self.before = FeedForward(config.dim, config.feedforward_dim, self.dropout)
+        self.before = FeedForward(config.dim, config.feedforward_dim, probability)
         self.convolution = Convolution(config.dim, config.kernel)
         self.attention = SelfAttention(config.dim, config.heads)
-        self.after = FeedForward(config.dim, config.feedforward_dim, self.dropout)
+        self.after = FeedForward(config.dim, config.feedforward_dim, probability)
         self.norm = nn.LayerNorm(config.dim)
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        def add(branch: Tensor, weight: float = 1.0) -> Tensor:
-            return x.add(dropout(branch, self.dropout, self.training), alpha=weight)
+    def forward(self, x: Tensor, mask: Tensor, keys: Tensor | None) -> Tensor:
+        dropouts = iter(self.dropouts)
 
-        x = add(self.before(x), 0.5)
+        def add(branch: Tensor, weight: float = 1.0) -> Tensor:
+            return x.add(next(dropouts)(branch, keys), alpha=weight)
+
+        x = add(self.before(x, keys), 0.5)
         x = add(self.convolution(x, mask))
         x = add(self.attention(x, mask, rotary_embedding(x.shape[1], self.head_dim, x.device)))
-        return self.norm(add(self.after(x), 0.5))
+        return self.norm(add(self.after(x, keys), 0.5))

@@ -3,8 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_tts.config.models import CTCConfig
-from lightning_tts.models.layers import bidirectional, dropout
+from lightning_tts.models.ctc.settings import CTCConfig
+from lightning_tts.models.dropout import Dropout
+from lightning_tts.models.layers import bidirectional
 
 _KERNELS = (11, 11), (11, 5)  # frames x mel bands
 _CLIP = 20.0  # the paper's clipped ReLU
@@ -38,9 +39,10 @@ class Block(nn.Module):
         kind = nn.LSTM if config.rnn == "lstm" else nn.GRU
         self.rightward = kind(config.dim, config.dim, batch_first=True)
         self.leftward = kind(config.dim, config.dim, batch_first=True)
-        self.norm, self.dropout = nn.LayerNorm(config.dim), config.dropout * config.use_dropout
+        self.norm = nn.LayerNorm(config.dim)
+        self.before, self.after = (Dropout(config.dropout * config.use_dropout) for _ in range(2))
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        dropped = dropout(x, self.dropout, self.training)
+    def forward(self, x: Tensor, mask: Tensor, keys: Tensor | None) -> Tensor:
+        dropped = self.before(x, keys)
         rightward, leftward = bidirectional(self.rightward, self.leftward, dropped, mask.sum(dim=1))
-        return self.norm(x + dropout(rightward + leftward, self.dropout, self.training))
+        return self.norm(x + self.after(rightward + leftward, keys))

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from lightning_tts.config.models import CTCConfig
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc import conformer, deepspeech2
+from lightning_tts.models.ctc.settings import CTCConfig
+from lightning_tts.models.dropout import number_dropout_layers, position_keys
 from lightning_tts.models.layers import at_least_float32, ctc_losses, in_slices, length_mask
 
 FRAMES_PER_STEP = 4
@@ -64,6 +65,7 @@ class CTCModel(CTCNetwork):
         self.subsampling = encoder.Subsampling(n_mels, config.subsampling_channels, config.dim)
         self.blocks = nn.ModuleList(encoder.Block(config) for _ in range(config.layers))
         self.head = Linear(config.dim, num_symbols)
+        number_dropout_layers(self)
 
     def forward(self, batch: Batch, recompute: bool = False) -> Encoding:
         positions = _SLICE_STEPS if recompute else None
@@ -71,8 +73,9 @@ class CTCModel(CTCNetwork):
         halfway = x = in_slices(self.subsampling, mels, positions=positions)
         num_steps = (batch.num_frames + FRAMES_PER_STEP - 1) // FRAMES_PER_STEP
         mask = length_mask(num_steps, x.shape[1])
+        keys = position_keys(batch.seeds, x) if self.training else None
         for depth, block in enumerate(self.blocks, 1):
-            x = in_slices(block, x, mask, positions=positions)
+            x = in_slices(block, x, mask, keys, positions=positions)
             if depth == len(self.blocks) // 2:
                 halfway = x
         return Encoding(x, halfway, num_steps)
@@ -89,7 +92,7 @@ def collapse(path: list[int]) -> list[int]:
 
 
 def is_alignable(tokens: Sequence[int], num_steps: int) -> bool:
-    # CTC merges equal neighbours, so a doubled symbol needs a blank step between its copies.
+    """CTC merges equal neighbours, so a doubled symbol needs a blank step between its copies."""
     return num_steps >= len(tokens) + sum(a == b for a, b in pairwise(tokens))
 
 

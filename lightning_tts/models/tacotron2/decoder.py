@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_tts.config.models import Tacotron2Config
 from lightning_tts.models import cpu_matmul, layers
+from lightning_tts.models.dropout import Dropout
 from lightning_tts.models.tacotron2.attention_steps import AttentionSteps, Source
 from lightning_tts.models.tacotron2.lstm_steps import LSTMSteps
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 
 # Steps x batch in one run of steps: enough for efficient products, few enough for small buffers.
 _RUN_POSITIONS = 2048
@@ -59,7 +60,9 @@ class Decoder(nn.Module):
         self.width, self.n_mels = config.decoder_dim, n_mels
         self.reduction_factor = reduction_factor  # may be lowered later
         self.prenet_dropout = config.prenet_dropout * config.use_dropout
-        self.dropout = config.decoder_dropout * config.use_dropout
+        self.prenet_dropouts = nn.ModuleList(Dropout(self.prenet_dropout) for _ in range(2))
+        self.attention_dropout = Dropout(config.decoder_dropout * config.use_dropout)
+        self.decoder_dropout = Dropout(config.decoder_dropout * config.use_dropout)
         state_dim, energies = self.width + config.encoder_dim, config.attention_dim
         self.prenet = nn.ModuleList(
             nn.Linear(size, config.prenet_dim, bias=False) for size in (n_mels, config.prenet_dim)
@@ -97,18 +100,20 @@ class Decoder(nn.Module):
         return Source(memory, keys, blocked, *weights), state
 
     def forward(
-        self, previous: Tensor, source: Source, state: State, recompute: bool = False
+        self, previous: Tensor, keys: Tensor, source: Source, state: State, recompute: bool = False
     ) -> tuple[Tensor, Tensor, Tensor, State]:
         """Take a step for each of `previous`: (batch, steps, n_mels), the frame before the step.
 
+        keys: (batch, steps), for dropout.
         Returns frames (batch, steps * reduction factor, n_mels), stop logits (batch, steps),
         attention weights (batch, steps, tokens), and the state to go on from.
         """
         batch, _, n_mels = previous.shape
         positions = _RECOMPUTED_RUN_POSITIONS if recompute else _RUN_POSITIONS
         runs = []
-        for part in previous.transpose(0, 1).split(max(positions // batch, 1)):
-            inputs = part, *source, *state
+        steps = max(positions // batch, 1)
+        for part in zip(previous.transpose(0, 1).split(steps), keys.T.split(steps), strict=True):
+            inputs = *part, *source, *state
             outputs = layers.recomputed(self._run, *inputs) if recompute else self._run(*inputs)
             runs.append(outputs[:3])
             state = State(*outputs[3:])
@@ -124,8 +129,10 @@ class Decoder(nn.Module):
         previous: (batch, n_mels). The stop logits and attention weights have no axis of steps.
         """
         with torch.autocast(previous.device.type, enabled=False):
+            for layer in self.prenet:
+                previous = F.dropout(F.relu(layer(previous)), self.prenet_dropout)
             hidden, attention_cell = self.attention_lstm.step(
-                self._prenet(previous), state.attention, state.attention_cell
+                previous, state.attention, state.attention_cell
             )
             padded = F.pad(state.history, (source.margin, source.margin))
             weights = source.weights(padded, F.linear(hidden, source.query))
@@ -138,32 +145,28 @@ class Decoder(nn.Module):
             state = State(attended, attention_cell, history, hidden, cell)
             return frames, self.stop(x)[:, 0], weights[:, 0], state
 
-    def _prenet(self, x: Tensor) -> Tensor:
-        for layer in self.prenet:
-            x = layers.dropout(F.relu(layer(x)), self.prenet_dropout, active=True)
-        return x
-
-    def _run(self, x: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def _run(self, x: Tensor, keys: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
         """Time-major. Source and state come as bare tensors, which recomputation needs."""
         source, state = Source(*tensors[:6]), State(*tensors[6:])
         first, second = self.attention_lstm, self.decoder_lstm
-        like_hidden = state.cell.expand(len(x), -1, -1)
-        probability = self.dropout if self.training else 0.0
-        x = cpu_matmul.linear(self._prenet(x), first.input, first.bias)
+        for layer, dropout in zip(self.prenet, self.prenet_dropouts, strict=True):
+            x = dropout(F.relu(layer(x)), keys)
+        lstm_keys = keys if self.training else None
+        x = cpu_matmul.linear(x, first.input, first.bias)
         with torch.autocast(x.device.type, enabled=False):
             attended, histories, attention_cell = AttentionSteps.apply(
                 x,
                 first.state,
                 state.attention,
                 state.attention_cell,
-                layers.dropout_mask(like_hidden, probability),
+                self.attention_dropout.mask(lstm_keys, state.cell),
                 state.history,
                 *source,
             )
         # The decoder LSTM does not feed the attention, so it can run after it.
         x = cpu_matmul.linear(attended, second.input, second.bias)
         with torch.autocast(x.device.type, enabled=False):
-            keep = layers.dropout_mask(like_hidden, probability)
+            keep = self.decoder_dropout.mask(lstm_keys, state.cell)
             hidden, cell = LSTMSteps.apply(x, second.state, state.hidden, state.cell, keep)
 
         x = torch.cat([hidden, attended[..., self.width :]], dim=2)

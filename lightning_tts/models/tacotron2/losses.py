@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_tts.config.models import Tacotron2Config
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.layers import at_least_float32, length_mask, reversed_order
 from lightning_tts.models.tacotron2.aligner import monotonic_posteriors, squared_errors
 from lightning_tts.models.tacotron2.network import Decoded, Prediction, Tacotron2
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 
 _STOP_POSITIVE_WEIGHT = 5.0  # an utterance has one last step among hundreds
 _FULL_TEXT_GAIN = math.log(1.25)  # the gain that counts as full use of the text
@@ -139,11 +139,7 @@ def _ssim_loss(mels: Tensor, target: Tensor, num_frames: Tensor) -> Tensor:
 
 
 def alignment_parts(
-    model: Tacotron2,
-    prediction: Prediction,
-    batch: Batch,
-    recompute: bool = False,
-    speakers: Tensor | None = None,
+    model: Tacotron2, prediction: Prediction, batch: Batch, recompute: bool = False
 ) -> dict[str, Tensor]:
     """`attention`, from 0 to 1, is high when it is sharp and moves through the whole text.
 
@@ -165,7 +161,7 @@ def alignment_parts(
     in_place = torch.arange(size, device=inner.device)
     order = reversed_order(inner, size).where(length_mask(inner, size), in_place)
     from_wrong_text = model(
-        batch._replace(tokens=batch.tokens.take_along_dim(order, dim=1)), recompute, speakers
+        batch.replace(tokens=batch.tokens.take_along_dim(order, dim=1)), recompute
     )
     right, wrong = (
         _squared_error(p.mels, _target(decoded, batch), decoded.num_frames, model.config)

@@ -57,7 +57,8 @@ class Forward:
     """
 
     def __init__(self, inputs: Tensor, weight: Tensor, state: Tensor, cell: Tensor, keep: Tensor):
-        self.width, self.keep = cell.shape[1], keep
+        self.width = cell.shape[1]
+        self.keep = cell.new_ones(()).expand(len(inputs), *cell.shape) if keep is None else keep
         self.product = StepProduct(weight, len(inputs), len(cell), inputs.dtype)
         self.gates = inputs.to(weight.dtype, copy=True)
         self.states, self.cells = after(state, len(inputs)), after(cell, len(inputs))

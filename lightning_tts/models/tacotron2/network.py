@@ -9,18 +9,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_tts.config.models import Tacotron2Config
-from lightning_tts.config.units import parse_schedule
 from lightning_tts.models.batch import Batch
+from lightning_tts.models.dropout import Dropout, number_dropout_layers, position_keys
 from lightning_tts.models.layers import (
     MaskedConv,
     at_least_float32,
     bidirectional,
-    dropout,
     in_slices,
     length_mask,
 )
 from lightning_tts.models.tacotron2.decoder import Decoder, State
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 
 _KERNEL = 5
 _SPEAKER_STD = 0.1  # of new embeddings: about the size of an untrained encoder's output
@@ -54,8 +53,8 @@ class Speech(NamedTuple):
     """Free-running output for one text."""
 
     mel: Tensor  # (frames, n_mels)
-    attention: Tensor  # (steps, tokens)
-    stopped: bool  # false if it ran into the cap
+    attention: Tensor | None = None  # (steps, tokens)
+    stopped: bool = True  # false if it ran into the cap
 
 
 class FrozenBatchNorm(nn.Module):
@@ -81,11 +80,13 @@ class ConvStack(nn.Module):
         norm = nn.LayerNorm if config.norm == "layer" else FrozenBatchNorm
         self.convs = nn.ModuleList(MaskedConv(a, b, _KERNEL) for a, b in pairwise(sizes))
         self.norms = nn.ModuleList(norm(size) for size in sizes[1:])
-        self.activation, self.dropout = activation, config.dropout * config.use_dropout
+        probability = config.dropout * config.use_dropout
+        self.dropouts = nn.ModuleList(Dropout(probability) for _ in sizes[1:])
+        self.activation = activation
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = dropout(self.activation(norm(conv(x, mask))), self.dropout, self.training)
+    def forward(self, x: Tensor, mask: Tensor, keys: Tensor | None) -> Tensor:
+        for conv, norm, dropout in zip(self.convs, self.norms, self.dropouts, strict=True):
+            x = dropout(self.activation(norm(conv(x, mask))), keys)
         return x
 
 
@@ -98,8 +99,8 @@ class Encoder(nn.Module):
         self.rightward = nn.LSTM(dim, dim // 2, batch_first=True)
         self.leftward = nn.LSTM(dim, dim // 2, batch_first=True)
 
-    def forward(self, tokens: Tensor, num_tokens: Tensor) -> Tensor:
-        x = self.stack(self.embedding(tokens), length_mask(num_tokens, tokens.shape[1]))
+    def forward(self, tokens: Tensor, num_tokens: Tensor, keys: Tensor | None = None) -> Tensor:
+        x = self.stack(self.embedding(tokens), length_mask(num_tokens, tokens.shape[1]), keys)
         return torch.cat(bidirectional(self.rightward, self.leftward, x, num_tokens), dim=2)
 
 
@@ -111,12 +112,12 @@ class Postnet(nn.Module):
         self.residual = MaskedConv(sizes[-1], n_mels, _KERNEL)
         self.reach = config.postnet_layers * (_KERNEL // 2)  # frames that it sees to either side
 
-    def forward(self, mels: Tensor, mask: Tensor) -> Tensor:
-        return mels + self.residual(self.stack(mels, mask), mask)
+    def forward(self, mels: Tensor, mask: Tensor, keys: Tensor | None = None) -> Tensor:
+        return mels + self.residual(self.stack(mels, mask, keys), mask)
 
 
 class Tacotron2(nn.Module):
-    """Its methods' `speakers` are indices of shape (batch,), for a network that has speakers."""
+    """A network that has speakers reads their indices, (batch,), from `batch["speaker"]`."""
 
     def __init__(
         self, config: Tacotron2Config, n_mels: int, num_symbols: int, num_speakers: int = 0
@@ -133,14 +134,13 @@ class Tacotron2(nn.Module):
         if num_speakers:
             self.speaker_embedding = nn.Embedding(num_speakers, config.encoder_dim)
             nn.init.normal_(self.speaker_embedding.weight, std=_SPEAKER_STD)
+        number_dropout_layers(self)
         # The last factor takes the most memory, so it is the one to plan for.
         self.follow_schedule(math.inf)
 
     def follow_schedule(self, step: float) -> None:
         """Take the reduction factor of this training step."""
-        schedule = self.config.reduction_schedule
-        due = [r for start, r in parse_schedule(schedule) if start <= step] if schedule else []
-        self.decoder.reduction_factor = min([self.config.reduction_factor, *due])
+        self.decoder.reduction_factor = self.config.reduction_factor_at(step)
 
     def add_speakers(self, memory: Tensor, speakers: Tensor | None) -> Tensor:
         """Attention's weights sum to 1, so every context that the decoder reads holds the speaker.
@@ -152,16 +152,16 @@ class Tacotron2(nn.Module):
         known = self.speaker_embedding.weight
         return memory + F.embedding(speakers, torch.cat([known, known.mean(dim=0)[None]]))[:, None]
 
-    def forward(
-        self, batch: Batch, recompute: bool = False, speakers: Tensor | None = None
-    ) -> Prediction:
+    def forward(self, batch: Batch, recompute: bool = False) -> Prediction:
         """Predict each step's frames from the true frame before it."""
         positions = _SLICE_POSITIONS if recompute else None
-        memory = in_slices(self.encoder, batch.tokens, batch.num_tokens, positions=positions)
-        memory = self.add_speakers(memory, speakers)
+        keys = position_keys(batch.seeds, batch.tokens) if self.training else None
+        memory = in_slices(self.encoder, batch.tokens, batch.num_tokens, keys, positions=positions)
+        memory = self.add_speakers(memory, batch.get("speaker"))
         frames, decoded = self._decode_teacher_forced(self.decoder, memory, batch, recompute)
         mask = length_mask(decoded.num_frames, frames.shape[1])
-        mels = self.to_log_mel(in_slices(self.postnet, frames, mask, positions=positions))
+        keys = position_keys(batch.seeds, frames) if self.training else None
+        mels = self.to_log_mel(in_slices(self.postnet, frames, mask, keys, positions=positions))
         coarse = None
         if self.coarse_decoder:
             _, coarse = self._decode_teacher_forced(self.coarse_decoder, memory, batch, recompute)
@@ -176,22 +176,17 @@ class Tacotron2(nn.Module):
         source, state = decoder.start(memory, length_mask(batch.num_tokens, memory.shape[1]))
         previous = (batch.features[:, r - 1 : -1 : r] - self.config.mel_mean) / self.config.mel_std
         previous = F.pad(previous, (0, 0, 1, 0))
-        frames, stop_logits, attention, _ = decoder(previous, source, state, recompute)
+        keys = position_keys(batch.seeds, previous)
+        frames, stop_logits, attention, _ = decoder(previous, keys, source, state, recompute)
         num_steps = (batch.num_frames + r - 1) // r
         return frames, Decoded(self.to_log_mel(frames), stop_logits, attention, num_steps, r)
 
     @torch.no_grad()
-    def generate(
-        self,
-        tokens: Tensor,
-        num_tokens: Tensor,
-        max_frames: Tensor,
-        attention_window: bool = False,
-        speakers: Tensor | None = None,
-    ) -> list[Speech]:
-        """Speak each text until its stop token fires, or for its `max_frames`: (batch,)."""
+    def generate(self, texts: Batch, attention_window: bool = False) -> list[Speech]:
+        """Speak each text until its stop token fires, or for its `texts["max_frames"]`."""
+        tokens, num_tokens, max_frames = texts.tokens, texts.num_tokens, texts["max_frames"]
         r, batch = self.decoder.reduction_factor, len(tokens)
-        memory = self.add_speakers(self.encoder(tokens, num_tokens), speakers)
+        memory = self.add_speakers(self.encoder(tokens, num_tokens), texts.get("speaker"))
         source, state = self.decoder.start(memory, length_mask(num_tokens, memory.shape[1]))
         max_steps = (max_frames + r - 1) // r
         longest_steps = int(max_steps.max())

@@ -1,16 +1,18 @@
 """Reads a Tacotron2 in NVIDIA's format, or in torchaudio's, which derives from it."""
 
 import re
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from lightning_tts.config.models import Tacotron2Config
-from lightning_tts.errors import UserError, first_line
+from lightning_tts.errors import UserError, first_line, warn_once
+from lightning_tts.log import printable
+from lightning_tts.model_files.description import Description
 from lightning_tts.model_files.weights import read_weight_file
 from lightning_tts.models.tacotron2.network import Tacotron2
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 from lightning_tts.models.tacotron2.symbol_lists import symbol_list
 
 _WRAPPER = re.compile(r"\.(linear_layer|conv)(?=\.)")  # NVIDIA has these, and torchaudio has not
@@ -28,16 +30,22 @@ _LAYERS = {
 Weights = dict[str, Tensor]
 
 
-def import_tacotron2(path: Path) -> tuple[Tacotron2, list[str]]:
-    """Also returns the symbol of each row of the embedding."""
+def describe(source: Path) -> Description | None:
+    """Any file that is not our own checkpoint is taken for one of these."""
+    return import_tacotron2(source)[0] if source.is_file() else None
+
+
+def import_tacotron2(path: Path) -> tuple[Description, Weights]:
+    """Its settings and symbols, and its weights under our names."""
     stored = read_weight_file(path, "state_dict")
     theirs = {_WRAPPER.sub("", name): x for name, x in stored.items()}
     is_torchaudio = theirs.keys() == stored.keys()
     try:
         ours = _encoder(theirs) | _decoder(theirs) | _postnet(theirs)
         count = len(theirs["embedding.weight"])
-        network = Tacotron2(_sizes(ours), len(ours["postnet.residual.bias"]), count)
-        network.load_state_dict(ours)
+        config, n_mels = _sizes(ours), len(ours["postnet.residual.bias"])
+        with torch.device("meta"):
+            Tacotron2(config, n_mels, count).load_state_dict(ours, assign=True)  # checks the shapes
     except (LookupError, RuntimeError, ValueError) as error:
         cause = first_line(error)
         raise UserError(
@@ -49,7 +57,17 @@ def import_tacotron2(path: Path) -> tuple[Tacotron2, list[str]]:
             f"{path}: was trained on WaveRNN's spectrogram, which we do not make. Use "
             "tacotron2_english_characters_1500_epochs_ljspeech.pth."
         )
-    return network.eval(), symbol_list(path, count, is_torchaudio=is_torchaudio)
+    names = symbol_list(path, count, is_torchaudio=is_torchaudio)
+    # The rows that text can reach, after the one for padding.
+    rows = {name: row for row, name in enumerate(names) if len(name) == 1 or name == "<end>"}
+    rows = {"<blank>": 0} | {name: row for name, row in rows.items() if (name, row) != ("_", 0)}
+    # ARPAbet's symbols begin with @, and plain text never uses them.
+    if lost := [x for x in names[1:] if x not in rows and not x.startswith("@")]:
+        shown = printable(" ".join(lost))[:200]
+        warn_once(f"{path}: only single characters are imported, which leaves out {shown}.")
+    ours["encoder.embedding.weight"] = ours["encoder.embedding.weight"][list(rows.values())]
+    settings = {"model": asdict(config), "features.n_mels": n_mels, "recipe.name": "ljspeech"}
+    return Description(settings, list(rows)), ours
 
 
 def _moved(weights: Weights, old: str, new: str = "") -> Weights:
@@ -117,8 +135,11 @@ def _sizes(ours: Weights) -> Tacotron2Config:
     attention_dim, decoder_dim = ours["decoder.query.weight"].shape
     filters, _, kernel = ours["decoder.location_conv.weight"].shape
     n_mels, postnet_dim, _ = ours["postnet.residual.weight"].shape
-    return replace(
-        Tacotron2Config.of_published_file(),
+    return Tacotron2Config(
+        norm="frozen_batch",
+        mel_mean=0.0,
+        mel_std=1.0,
+        dropout=0.5,
         encoder_dim=ours["encoder.embedding.weight"].shape[1],
         encoder_layers=_depth(ours, "encoder.stack.convs."),
         prenet_dim=len(ours["decoder.prenet.1.weight"]),

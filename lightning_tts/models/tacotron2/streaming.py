@@ -27,11 +27,12 @@ class SpeechStream:
         self.source, self.state = network.decoder.start(memory, torch.ones_like(tokens).bool())
         self.reached = tokens.new_zeros(1)
         self.frames = memory.new_zeros(1, 0, network.n_mels)  # before the postnet
-        self.speech = Speech(self.frames[0], memory.new_zeros(0, tokens.shape[1]), stopped=False)
+        self.attention = memory.new_zeros(0, tokens.shape[1])
+        self.speech = Speech(self.frames[0], self.attention, stopped=False)
 
     @property
     def is_finished(self) -> bool:
-        return self.speech.stopped or len(self.speech.attention) == self.max_steps
+        return self.speech.stopped or len(self.attention) == self.max_steps
 
     @torch.no_grad()
     def advance(self, steps: int) -> Tensor:
@@ -40,7 +41,7 @@ class SpeechStream:
         Nothing changes until the end, so a call that runs out of memory can be repeated.
         """
         network, state, reached, frames = self.network, self.state, self.reached, self.frames
-        attention, stopped = self.speech.attention, False
+        attention, stopped = self.attention, False
         for _ in range(min(steps, self.max_steps - len(attention))):
             visible = self.source
             if self.attention_window:
@@ -62,5 +63,5 @@ class SpeechStream:
         refined = network.postnet(window, torch.ones_like(window[..., 0]).bool())
         mel = network.to_log_mel(refined[0, done - start : end - start])
         self.speech = Speech(torch.cat([self.speech.mel, mel]), attention, stopped)
-        self.state, self.reached, self.frames = state, reached, frames
+        self.state, self.reached, self.frames, self.attention = state, reached, frames, attention
         return mel

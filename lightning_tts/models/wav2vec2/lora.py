@@ -31,27 +31,25 @@ class LoRALinear(nn.Module):
 
 
 def add_adapters(block: nn.Module, rank: int) -> None:
+    """To every linear layer in the block."""
     for parent in list(block.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.Linear):
                 setattr(parent, name, LoRALinear(child, rank))
 
 
-@torch.no_grad()
-def merged_weights(network: nn.Module) -> dict[str, Tensor]:
-    """The state of the same network without adapters."""
-    weights = network.state_dict()
-    for name, layer in network.named_modules():
-        if isinstance(layer, LoRALinear):
-            for part in ("frozen_weight", "down", "up"):
-                del weights[f"{name}.{part}"]
-            weights[f"{name}.weight"] = layer.weight
-    return weights
+def merge_adapters(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """From a network's state, that of the same network without adapters."""
+    merged = dict(weights)
+    for name in [name.removesuffix(".down") for name in weights if name.endswith(".down")]:
+        frozen, up, down = (merged.pop(f"{name}.{x}") for x in ("frozen_weight", "up", "down"))
+        merged[f"{name}.weight"] = torch.addmm(frozen, up, down, alpha=_SCALE)
+    return merged
 
 
-@torch.no_grad()
 def load_merged_weights(network: nn.Module, weights: dict[str, Tensor]) -> None:
-    """The inverse of `merged_weights`. Any adapters stay as they are."""
-    for name, weight in network.state_dict().items():
-        if not name.endswith((".down", ".up")):
-            weight.copy_(weights[name.replace(".frozen_weight", ".weight")])
+    """The network takes over the tensors themselves, with no copy. Adapters stay as they are."""
+    state = network.state_dict()
+    for name in [name for name in state if not name.endswith((".down", ".up"))]:
+        state[name] = weights[name.replace(".frozen_weight", ".weight")].float()
+    network.load_state_dict(state, assign=True)

@@ -11,28 +11,25 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
-from lightning_tts.config.models import Wav2Vec2Config
-from lightning_tts.errors import UserError, needs_extra
+from lightning_tts.errors import UserError
+from lightning_tts.model_files.hub import quiet_transformers
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc.network import CTCNetwork, Encoding
 from lightning_tts.models.layers import length_mask, recomputed
 from lightning_tts.models.wav2vec2.front_end import run_in_slices, window_and_hop
 from lightning_tts.models.wav2vec2.lora import add_adapters
-
-
-def import_transformers() -> Any:
-    with needs_extra("pretrained", "a wav2vec2 model"):
-        import transformers
-    return transformers
+from lightning_tts.models.wav2vec2.settings import Wav2Vec2Config
 
 
 def read_architecture(config: Wav2Vec2Config, **changes: Any) -> Any:
+    """The `transformers` config that the network is built from."""
     if not config.architecture:
         raise UserError("a wav2vec2 model starts from pretrained weights. Set model.init_from.")
     # The library draws its masks and dropped layers for a whole batch, from global generators.
     changes = {"mask_time_prob": 0.0, "mask_feature_prob": 0.0, "layerdrop": 0.0} | changes
-    return import_transformers().AutoConfig.for_model(**json.loads(config.architecture) | changes)
+    with quiet_transformers() as transformers:
+        return transformers.AutoConfig.for_model(**json.loads(config.architecture) | changes)
 
 
 class Wav2Vec2Network(CTCNetwork):
@@ -47,8 +44,8 @@ class Wav2Vec2Network(CTCNetwork):
         architecture = read_architecture(config, hidden_dropout=rate, **rates)
         self.window_samples, self.hop_samples = window_and_hop(architecture)
         # Only memory is reserved, since pretrained or saved weights always follow.
-        with torch.device("meta"):
-            body = import_transformers().AutoModel.from_config(architecture)
+        with torch.device("meta"), quiet_transformers() as transformers:
+            body = transformers.AutoModel.from_config(architecture)
         self.body = body.to_empty(device="cpu")
         for layer in self.body.modules():
             if type(layer) is nn.Linear:
@@ -58,20 +55,19 @@ class Wav2Vec2Network(CTCNetwork):
 
     def _freeze(self) -> None:
         config, layers = self.config, self.body.encoder.layers
-        if config.frozen_layers > len(layers):
-            raise UserError(
-                f"model.frozen_layers={config.frozen_layers}: this model has {len(layers)} layers."
-            )
-        self.body.requires_grad_(not (config.frozen_layers or config.lora_rank))
+        frozen = len(layers) // 3 if config.frozen_layers is None else config.frozen_layers
+        if frozen > len(layers):
+            raise UserError(f"model.frozen_layers={frozen}: this model has {len(layers)} layers.")
+        self.body.requires_grad_(not (frozen or config.lora_rank))
         self.body.feature_extractor.requires_grad_(config.front_end_rate > 0)
-        for layer in layers[config.frozen_layers :]:
+        for layer in layers[frozen:]:
             if config.lora_rank:
                 add_adapters(layer, config.lora_rank)
             else:
                 layer.requires_grad_(True)
 
     def forward(self, batch: Batch, recompute: bool = False) -> Encoding:
-        rows = zip(batch.features, batch.num_frames.tolist(), strict=True)
+        rows = zip(batch.features, batch.host_lengths["features"].tolist(), strict=True)
         features = [self._front_end(wave[:length]) for wave, length in rows]
         lengths = [len(row) for row in features]
         num_steps = torch.tensor(lengths, device=batch.features.device)

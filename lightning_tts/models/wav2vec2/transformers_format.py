@@ -2,51 +2,99 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from lightning_tts.errors import UserError, first_line
-from lightning_tts.model_files.hub import published_folder, published_symbols
-from lightning_tts.models.wav2vec2.lora import load_merged_weights, merged_weights
-from lightning_tts.models.wav2vec2.network import (
-    Wav2Vec2Network,
-    import_transformers,
-    read_architecture,
+from lightning_tts.errors import UserError
+from lightning_tts.model_files.description import Description
+from lightning_tts.model_files.hub import (
+    architecture_of,
+    exported_settings,
+    from_pretrained,
+    hub_config,
+    is_hub_model,
+    quiet_transformers,
 )
+from lightning_tts.models.wav2vec2.lora import merge_adapters
+from lightning_tts.models.wav2vec2.network import Wav2Vec2Network, read_architecture
+from lightning_tts.models.wav2vec2.settings import FAMILY, Wav2Vec2Config
+
+_MIN_JAPANESE_SYMBOLS = 500
+
+
+def describe(source: Path) -> Description | None:
+    """None unless it is a Hugging Face model of the family. With no CTC head it has no symbols."""
+    if not (is_hub_model(source) and hub_config(source).model_type in FAMILY):
+        return None
+    architecture = architecture_of(source)
+    for key in ("add_adapter", "conv_pos_batch_norm"):  # Both depend on a batch's padding.
+        if architecture.get(key):
+            raise UserError(f"{source.as_posix()}: has {key}, which is not supported.")
+    extractor = from_pretrained("AutoFeatureExtractor", source)
+    hop_samples, names = prod(hub_config(source).conv_stride), list(_head_rows(source))
+    settings = {
+        "recipe.name": "wav2vec2",
+        "model.architecture": json.dumps(architecture),
+        "model.standardize": extractor.do_normalize,
+        "features.sample_rate_hz": extractor.sampling_rate,
+        "features.hop_samples": hop_samples,
+        # It has no spectrum, so these are the same whatever the recipe.
+        "features.n_fft": 2 * hop_samples,
+        "features.max_frequency_hz": extractor.sampling_rate / 2,
+    }
+    language = "en" if "".join(names).isascii() else "other"
+    if any("ぁ" <= name <= "ん" for name in names) and len(names) > _MIN_JAPANESE_SYMBOLS:
+        language = "ja"
+    return Description(settings | exported_settings(source), names, guessed_language=language)
+
+
+def _head_rows(source: Path) -> dict[str, int]:
+    """The head's row for each symbol as we write it, from the blank on."""
+    config = hub_config(source)
+    if not any(name.endswith("ForCTC") for name in config.architectures or []):
+        return {}
+    tokenizer = from_pretrained("AutoTokenizer", source)
+    special = tokenizer.pad_token, tokenizer.unk_token, tokenizer.bos_token, tokenizer.eos_token
+    vocabulary = sorted(tokenizer.get_vocab().items(), key=lambda pair: pair[1])
+    rows = {x: row for x, row in vocabulary if x not in special and row < config.vocab_size}
+    names = {str(tokenizer.word_delimiter_token or "|"): " "}
+    if "Phoneme" in type(tokenizer).__name__:
+        names |= {name: f" {name}" for name in rows.keys() - names.keys()}
+    elif "".join(rows).isupper() and not exported_settings(source):
+        names |= {name: name.lower() for name in rows.keys() - names.keys()}
+    return {"<blank>": tokenizer.pad_token_id} | {names.get(x, x): row for x, row in rows.items()}
 
 
 @torch.no_grad()
-def load_published(network: Wav2Vec2Network, source: Path) -> None:
-    """The network's symbols must be `published_symbols`, if there are any."""
-    rows = list(published_symbols(source).values())
-    with _quiet_transformers() as transformers:
-        kind = transformers.AutoModelForCTC if rows else transformers.AutoModel
-        try:
-            model, report = kind.from_pretrained(
-                published_folder(source),
-                config=read_architecture(network.config),
-                output_loading_info=True,
-                weights_only=True,
-                trust_remote_code=False,
-            )
-            if missing := sorted(report["missing_keys"]):
-                raise ValueError(f"{missing[0]} is missing")
-            if rows:
-                network.head.weight.copy_(model.lm_head.weight[rows])
-                network.head.bias.copy_(model.lm_head.bias[rows])
-        except Exception as error:  # Damage shows as almost any error.
-            raise UserError(
-                f"{source.as_posix()}: its weights cannot be loaded ({first_line(error)}). "
-                "Fetch or save the model again."
-            ) from None
-    load_merged_weights(network.body, model.base_model.state_dict())
+def import_weights(source: Path, config: Wav2Vec2Config) -> dict[str, Tensor]:
+    """Under our names. The head's rows are those of the symbols that `describe` gives."""
+    rows = list(_head_rows(source).values())
+    model, report = from_pretrained(
+        "AutoModelForCTC" if rows else "AutoModel",
+        source,
+        config=read_architecture(config),
+        output_loading_info=True,
+        weights_only=True,
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{source.as_posix()}: its weights lack {missing[0]}. Save it again.")
+    weights = model.base_model.state_dict(prefix="body.")
+    if rows and rows[0] and 0 not in rows:
+        # fairseq's blank is `<s>` in row 0, and its models never write their `<pad>`. A model that
+        # was fine-tuned by transformers on the same vocabulary does, and all through a silence.
+        heard = model.float()(torch.zeros(1, 8000)).logits[0].argmax(dim=1)
+        rows[0] *= bool((heard == rows[0]).float().mean() > 0.5)
+    if rows:
+        weights |= {name: x[rows] for name, x in model.lm_head.state_dict(prefix="head.").items()}
+    return weights
 
 
-def save_published(
+def save_for_transformers(
     network: Wav2Vec2Network,
     symbols: Sequence[str],
     rate_hz: int,
@@ -59,10 +107,10 @@ def save_published(
     ids = {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": None}
     architecture = read_architecture(network.config, vocab_size=len(names), **ids, **more_config)
     folder.mkdir(parents=True, exist_ok=True)
-    with _quiet_transformers() as transformers, tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with quiet_transformers() as transformers, tempfile.TemporaryDirectory(dir=folder) as scratch:
         with torch.device("meta"):
             model = transformers.AutoModelForCTC.from_config(architecture)
-        model.base_model.load_state_dict(merged_weights(network.body), assign=True)
+        model.base_model.load_state_dict(merge_adapters(network.body.state_dict()), assign=True)
         model.lm_head = network.head
         model.save_pretrained(scratch)
         vocabulary = Path(scratch, "vocab.json")
@@ -78,19 +126,3 @@ def save_published(
         ).save_pretrained(scratch)
         for path in Path(scratch).iterdir():  # only now, so that a full disk leaves no half
             path.replace(folder / path.name)
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[Any]:
-    """Without its progress bars, or its table of the weights that a CTC model has no use for."""
-    transformers = import_transformers()
-    logging = transformers.utils.logging
-    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if has_bars:
-            logging.enable_progress_bar()

@@ -36,8 +36,8 @@ class _Trial(pl.LightningModule):
         return None
 
 
-def tune_batch_size(step: Callable[[int], None], device: torch.device, most: int) -> int:
-    """Try `most`, and bisect below it while `step(size)` runs out of memory. Returns at least 1."""
+def tune_batch_size(step: Callable[[int], None], device: torch.device, largest: int) -> int:
+    """Try `largest`, and bisect below it while `step(size)` runs out of memory. At least 1."""
     with ExitStack() as stack:
         # Lightning's messages would be about the private Trainer, which the user has not made.
         stack.enter_context(warnings.catch_warnings())
@@ -57,9 +57,9 @@ def tune_batch_size(step: Callable[[int], None], device: torch.device, most: int
         found = Tuner(trainer).scale_batch_size(
             _Trial(step),
             mode="binsearch",
-            init_val=most,
-            max_val=most + 1,
+            init_val=largest,
+            max_val=largest + 1,
             steps_per_trial=1,
             margin=0,
         )
-    return min(found or 1, most)  # It returns `max_val` without having tried it.
+    return min(found or 1, largest)  # It returns `max_val` without having tried it.

@@ -51,7 +51,9 @@ class FaultInjector:
             if int(match[3]) == rank:
                 self.pending.append((match[1], int(match[2]), f"{number}-{match[1]}-{match[2]}"))
         first, *_ = module.model.children()
-        first.register_forward_hook(self._after_first_layer)
+        first.register_forward_hook(
+            lambda *args: self._after_first_layer(*args)
+        )  # see `ProgressHooks`
 
     def _after_first_layer(self, layer: Any, inputs: Any, output: Any) -> None:
         self._inject("forward" if layer.training else "validation")
@@ -60,7 +62,7 @@ class FaultInjector:
 
     def _inject(self, moment: str) -> None:
         for kind, step, name in self.pending:
-            is_due = step == self.module.step and _KINDS[kind][0] == moment
+            is_due = step == self.module.task.step and _KINDS[kind][0] == moment
             if is_due and not (self.folder / name).exists():
                 self.folder.mkdir(exist_ok=True)
                 (self.folder / name).touch()

@@ -13,9 +13,11 @@ from lightning_tts.config.units import format_bytes
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.log import logger, printable
 from lightning_tts.memory.budget import bytes_in_use
+from lightning_tts.tasks import Task
 from lightning_tts.training.callbacks.saving import Saver
 from lightning_tts.training.module import SpeechModule
 
+_MAX_SYMBOLS_SHOWN = 20
 _BAR_SECONDS = 0.5
 _LOG_LINE_SECONDS = 15
 # The speed is measured for this long, or for this part of the time that is left.
@@ -32,8 +34,8 @@ class ProgressBar(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         module = self.module
-        if module.origin:
-            logger.info(printable(module.origin))
+        if module.config.model.init_from and not trainer.global_step:
+            logger.info(printable(_describe_start(module.task)))
         size = sum(weight.numel() for weight in module.parameters()) / 1e6
         logger.info(
             f"Training {size:.1f}M weights on {trainer.world_size} x {module.device.type} in "
@@ -70,6 +72,16 @@ class ProgressBar(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._bar.close()
+
+
+def _describe_start(task: Task) -> str:
+    source, names = task.config.model.init_from, task.symbols.names
+    if not task.pretrained:
+        return f"Starting from {source}."
+    new = [repr(name) for name in sorted(set(names) - set(task.pretrained.symbols))]
+    text = f"Starting from {source}, which knows {len(names) - len(new)} of {len(names)} symbols."
+    shown = new[:_MAX_SYMBOLS_SHOWN] + ["..."] * (len(new) > _MAX_SYMBOLS_SHOWN)
+    return f"{text} New: {' '.join(shown)}" if new else text
 
 
 class TimeLimitWarning(pl.Callback):
@@ -116,7 +128,8 @@ class ProgressHooks(pl.Callback):
     def __init__(self, module: SpeechModule, heartbeat: Heartbeat) -> None:
         self.heartbeat = heartbeat
         for layer in module.model.modules():
-            layer.register_forward_pre_hook(heartbeat.beat)
+            # Weight averaging copies the module, and with a bound method would copy its object.
+            layer.register_forward_pre_hook(lambda *_: heartbeat.beat())
         for weight in module.parameters():
             if weight.requires_grad:
                 weight.register_post_accumulate_grad_hook(heartbeat.beat)

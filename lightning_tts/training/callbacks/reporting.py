@@ -13,17 +13,22 @@ from pytorch_lightning.loggers import TensorBoardLogger
 from lightning_tts.audio.files import read_samples
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.errors import warn
-from lightning_tts.files import write_text
+from lightning_tts.files import digest, write_text
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.log import logger
 from lightning_tts.memory.budget import bytes_in_use
 from lightning_tts.memory.micro_batches import DoesNotFit
 from lightning_tts.report.page import ReportPage
+from lightning_tts.report.samples import write_spoken_samples
+from lightning_tts.runs.checkpoints import is_validation_step
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.tasks.base import Metrics, SampleContext
+from lightning_tts.scoring.titles import metric_cells
+from lightning_tts.tasks import Speaks
+from lightning_tts.tasks.base import Metrics
 from lightning_tts.training.module import SpeechModule
 
 _NUM_FIXED_UTTERANCES = 8
+_NUM_RECORDS_SHOWN = 10
 _REPORT_SECONDS = 30
 _REPORT_TIME_FRACTION = 0.005  # the most of a run's time that its page may take
 
@@ -42,8 +47,11 @@ class GuardedTensorBoard(TensorBoardLogger):
     def log_metrics(self, *args: Any, **kwargs: Any) -> None:
         self.guarded(super().log_metrics, *args, **kwargs)
 
+    def log_hyperparams(self, *args: Any, **kwargs: Any) -> None:
+        self.guarded(super().log_hyperparams, *args, **kwargs)
+
     def save(self) -> None:
-        """There are no hyperparameters to write: config.yaml has them."""
+        """It would write the hyperparameters once more, and config.yaml has them."""
 
     def finalize(self, status: str) -> None:
         self.guarded(super().finalize, status)
@@ -73,16 +81,14 @@ class Reporter(pl.Callback):
         corpus: PreparedCorpus,
         page: ReportPage,
         heartbeat: Heartbeat,
+        tensorboard: GuardedTensorBoard,
     ) -> None:
         self.run = run
+        self.tensorboard = tensorboard
         self.module = module
         self.page = page
         self.heartbeat = heartbeat
         self.utterances = (corpus.dev or corpus.train)[:_NUM_FIXED_UTTERANCES]
-
-    def setup(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        assert isinstance(trainer.logger, GuardedTensorBoard)
-        self.tensorboard = trainer.logger
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         self._idle_since = time.monotonic()
@@ -110,10 +116,16 @@ class Reporter(pl.Callback):
         sample_metrics = self._write_samples(trainer)
         if module.last_metrics:
             metrics = module.last_metrics | sample_metrics
-            position = {"step": module.step, "epoch": module.epoch_start.epoch, "split": "dev"}
-            self.run.metrics.append(position | metrics)
-            cells = {"loss": f"{metrics['loss']:.3f}"} | dict(module.task.table_cells(metrics))
-            logger.info(f"step {module.step}: validation {', '.join(map(' '.join, cells.items()))}")
+            position = {"step": module.task.step, "epoch": module.epoch_start.epoch, "split": "dev"}
+            basis = {
+                "dev_set": digest([(x["id"], x["text"]) for x in module.last_records]),
+                "scheduled": is_validation_step(module.config, module.task.step),
+            }
+            self.run.metrics.append(position | metrics | basis)
+            cells = {"loss": f"{metrics['loss']:.3f}"} | dict(metric_cells(metrics))
+            logger.info(
+                f"step {module.task.step}: validation {', '.join(map(' '.join, cells.items()))}"
+            )
         if trainer.state.fn != "fit":
             self._write_page()
         self._idle_since = time.monotonic()
@@ -126,23 +138,27 @@ class Reporter(pl.Callback):
 
     def _write_samples(self, trainer: pl.Trainer) -> Metrics:
         module, folder = self.module, self.run.samples
-        stem = folder / f"step-{module.step:08d}"
-        context = SampleContext(
-            module.model, module.batcher, module.last_records, self.utterances, stem, module.step
-        )
+        stem = folder / f"step-{module.task.step:08d}"
+        samples, metrics = module.last_records[:_NUM_RECORDS_SHOWN], dict[str, float]()
         try:
-            samples, metrics = module.task.make_samples(context)
+            if isinstance(module.task, Speaks):
+                samples, metrics = write_spoken_samples(
+                    module.task, module.model, module.batcher, self.utterances, stem
+                )
             write_text(stem.with_suffix(".json"), json.dumps(samples, indent=1, ensure_ascii=False))
             self.tensorboard.guarded(self._log_samples, samples)
         except (OSError, DoesNotFit) as error:
-            warn(f"no samples were written at step {module.step}: {error}")
+            warn(f"no samples were written at step {module.task.step}: {error}")
             return {}
+        logged = {f"dev/{name}": x for name, x in metrics.items()}
+        if module.last_metrics:  # TensorBoard's page of hyperparameters shows this one.
+            logged["hp_metric"] = module.last_metrics[module.task.monitor]
         for each in trainer.loggers:
-            each.log_metrics({f"dev/{name}": x for name, x in metrics.items()}, module.step)
+            each.log_metrics(logged, module.task.step)
         return metrics
 
     def _log_samples(self, samples: list[dict[str, Any]]) -> None:
-        writer, step = self.tensorboard.experiment, self.module.step
+        writer, step = self.tensorboard.experiment, self.module.task.step
         # Indented, so that TensorBoard shows it as it is and not as Markdown.
         text = "\n\n".join("\n".join(f"{key}: {x}" for key, x in s.items()) for s in samples)
         writer.add_text("samples", textwrap.indent(text, "    "), step)

@@ -7,15 +7,19 @@ from typing import Any
 
 import pytorch_lightning as pl
 from pytorch_lightning.plugins.io import CheckpointIO
+from torch import Tensor
 
-from lightning_tts.config.units import parse_seconds
-from lightning_tts.corpora.corpus import Utterance
-from lightning_tts.errors import RunError, Stopped
+from lightning_tts.config.units import format_seconds, parse_seconds
+from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.errors import RunError, Stopped, warn
 from lightning_tts.launch.group import gather
 from lightning_tts.launch.heartbeat import Heartbeat
-from lightning_tts.log import logger
-from lightning_tts.runs.checkpoints import is_validation_step, read_checkpoint, write_checkpoint
+from lightning_tts.log import counted, logger
+from lightning_tts.model_files.checkpoint import network_weights, read_checkpoint, write_checkpoint
+from lightning_tts.runs.checkpoints import is_validation_step
 from lightning_tts.runs.folder import RunFolder
+from lightning_tts.saved_models.folder import save_model
+from lightning_tts.training.batch_sizing.trials import Trials
 from lightning_tts.training.module import SpeechModule
 
 _SIGNAL = "signal"
@@ -26,12 +30,14 @@ class AtomicCheckpointIO(CheckpointIO):
 
     def __init__(self) -> None:
         self.failure: OSError | None = None
+        self.saved_weights: dict[str, Tensor] = {}  # Under weight averaging, not the module's.
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
         try:
             write_checkpoint(checkpoint, Path(path))
+            self.saved_weights = network_weights(checkpoint)
         except OSError as error:  # Raising would leave the other ranks at Lightning's barrier.
             self.failure = error
 
@@ -50,11 +56,7 @@ class Saver(pl.Callback):
     """
 
     def __init__(
-        self,
-        run: RunFolder,
-        module: SpeechModule,
-        heartbeat: Heartbeat,
-        utterances: list[Utterance],
+        self, run: RunFolder, module: SpeechModule, heartbeat: Heartbeat, corpus: PreparedCorpus
     ) -> None:
         self.run = run
         self.module = module
@@ -66,8 +68,7 @@ class Saver(pl.Callback):
         self._own_cause = ""
         self._is_late = False
         self._has_diverged = False
-        shortest = min(utterances, key=lambda utterance: utterance.duration)
-        self._probe = module.task.dummy_example(module.task.shape_of(shortest))
+        self._probe = Trials(module.task, corpus).shortest
 
     def stop_for_outage(self, cause: str) -> None:
         self._own_cause = cause
@@ -90,7 +91,9 @@ class Saver(pl.Callback):
         # Asked to stop, Lightning validates first; so the last step is always validated.
         trainer.should_stop |= self._is_late or step >= trainer.max_steps
         is_due |= settings.every_n_steps is not None and step % settings.every_n_steps == 0
-        if is_due and not (trainer.should_stop or is_validation_step(self.config, step)):
+        is_validated = trainer.should_stop or is_validation_step(self.config, step)
+        # A validation saves when it is over.
+        if (not trainer.enable_validation) if is_validated else is_due:
             self._save(trainer, is_finite=True)
 
     def on_validation_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
@@ -106,7 +109,14 @@ class Saver(pl.Callback):
     def conclude(self, step: int) -> None:
         """Raise, or say, how the run has ended."""
         module, is_complete = self.module, step >= self.config.trainer.max_steps
-        if self._has_diverged or (is_complete and module.last_update.get("skipped")):
+        if (lost := module.unreadable_seconds) and module.global_rank == 0:
+            warn(
+                f"{counted(len(lost), 'clip')} ({format_seconds(sum(lost.values()))}) could not be "
+                f"read, and went untrained. {self.run.events.path} names them."
+            )
+        # An update that had no audio to read says nothing against the weights.
+        is_last_bad = module.last_update.get("skipped") and module.last_update["micro_batches"]
+        if self._has_diverged or (is_complete and is_last_bad):
             kept = self.run.checkpoints.steps()
             raise RunError(
                 f"the last update or validation, at step {step}, was skipped or is not finite. "
@@ -147,9 +157,15 @@ class Saver(pl.Callback):
         trainer.save_checkpoint(self.run.checkpoints.path(trainer.global_step), weights_only=False)
         self.heartbeat.beat()
         if trainer.is_global_zero and not self.io.failure:
-            self.run.checkpoints.prune(self.config, task.monitor, task.mode)
+            self.run.checkpoints.prune(self.config.checkpoint.keep, task.monitor, task.mode)
             try:  # After the checkpoint, so that a resumed run can make it again.
-                module.export(self.run.model)
+                save_model(
+                    self.run.model,
+                    self.config,
+                    task.symbols.names,
+                    self.io.saved_weights,
+                    task.step,
+                )
             except OSError as error:
                 self.io.failure = error
         if failure := self.io.failure:

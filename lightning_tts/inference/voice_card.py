@@ -1,16 +1,14 @@
-"""A voice as it is handed on: the saved model, its model card, and any vocoder."""
+"""The model card of an exported voice."""
 
 import textwrap
-from pathlib import Path
 
 from lightning_tts.config.units import format_seconds
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.files import require_new_folder, write_text
+from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.log import command_line, counted, printable
-from lightning_tts.models.hifigan.checkpoints import save_hifigan
 from lightning_tts.runs.folder import RunFolder
-from lightning_tts.saved_models.folder import SavedModel, save_model
-from lightning_tts.vocoders.loading import BUNDLED, HiFiGAN, Vocoder
+from lightning_tts.scoring.titles import metric_cells
+from lightning_tts.vocoders.loading import HiFiGAN, Vocoder
 
 # The front matter is what the Hugging Face Hub reads.
 _CARD = """\
@@ -40,17 +38,8 @@ model that it started from and of its vocoder, and that its speakers have agreed
 """
 
 
-def export_folder(folder: Path, model: SavedModel, vocoder: Vocoder, source: Path) -> None:
-    """source: where the model was loaded from. A run folder tells the card about the training."""
-    require_new_folder(folder)
-    card = _card(model, vocoder, RunFolder(source))
-    if isinstance(vocoder, HiFiGAN):
-        save_hifigan(folder / BUNDLED, vocoder.generator, model.task.config.features)
-    write_text(folder / "README.md", card)
-    save_model(folder, model)  # last, since a folder that lacks it is not taken for a model
-
-
-def _card(model: SavedModel, vocoder: Vocoder, run: RunFolder) -> str:
+def voice_card(model: LoadedModel, vocoder: Vocoder, run: RunFolder) -> str:
+    """run: where the model was loaded from. If that is a run, it tells about the training."""
     config, symbols = model.task.config, model.task.symbols
     features, speakers = config.features, symbols.speakers
     choice = [f"--speaker={speakers[0]}"] if speakers else []
@@ -76,17 +65,17 @@ def _card(model: SavedModel, vocoder: Vocoder, run: RunFolder) -> str:
     )
 
 
-def _training(model: SavedModel, run: RunFolder) -> list[str]:
-    lines = [f"Updates: {model.step:,}" if model.step else "Updates: not recorded"]
+def _training(model: LoadedModel, run: RunFolder) -> list[str]:
+    lines = [f"Updates: {model.task.step:,}" if model.task.step else "Updates: not recorded"]
     if not run.corpus_file.is_file():
         return [*lines, "Corpus: not recorded, since the voice was not exported from its run"]
     train = PreparedCorpus.load(run.corpus_file).train
     length = format_seconds(sum(utterance.duration for utterance in train))
     lines.append(f"Corpus: {counted(len(train), 'utterance')}, {length}")
-    for metrics in run.metrics.validations([model.step]):
+    for metrics in run.metrics.validations([model.task.step]):
         known = {name: x for name, x in metrics.items() if x is not None}
         if "loss" in known:
-            lines.append(f"Validation: {', '.join(map(' '.join, model.task.table_cells(known)))}")
+            lines.append(f"Validation: {', '.join(map(' '.join, metric_cells(known)))}")
     return lines
 
 

@@ -1,0 +1,112 @@
+"""Scores utterances on one device, and sums up their records, by what the model's task can do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lightning_tts.audio.files import AudioError
+from lightning_tts.audio.windows import read_windows
+from lightning_tts.config.schema import Config
+from lightning_tts.corpora.corpus import Utterance
+from lightning_tts.data.dataset import ShardDataset
+from lightning_tts.data.sampler import Sharding
+from lightning_tts.decoding.long_audio import transcribe_windows, window_seconds
+from lightning_tts.decoding.search import use_search
+from lightning_tts.errors import UserError, warn
+from lightning_tts.evaluation.error_rates import count_errors, worst_utterances, write_trn
+from lightning_tts.evaluation.free_running import FreeRunningScorer
+from lightning_tts.inference.loading import LoadedModel
+from lightning_tts.scoring.edit_distance import error_rates
+from lightning_tts.tasks import Speaks, Tacotron2Task, Task, Transcribes
+from lightning_tts.tasks.base import Metrics, Record
+from lightning_tts.tasks.records import score_examples
+from lightning_tts.text.normalization.normalize import has_spaced_words
+
+Options = Mapping[str, Any]  # the flags of `evaluate` that were given
+
+_WHOLE_SECONDS = 30  # a longer utterance is not read at once, unless training did so
+_OPTIONS = {Transcribes: {"search", "trn"}, Speaks: {"attention_window", "vocoder", "whisper"}}
+
+
+def require_usable_options(task: Task, path: Path, options: Options) -> None:
+    """Refuse a flag that would have no effect on this kind of model."""
+    usable = {name for kind, names in _OPTIONS.items() if isinstance(task, kind) for name in names}
+    if unknown := " and ".join(sorted(options.keys() - usable)).replace("_", " "):
+        raise UserError(
+            f"{path}: holds a {task.settings.display_name}, which has no use for {unknown}."
+        )
+
+
+def score_utterances(
+    model: LoadedModel,
+    path: Path,
+    config: Config,
+    utterances: list[Utterance],
+    sharding: Sharding,
+    options: Options,
+) -> Iterator[Record]:
+    """The records of this rank's share. Those that cannot be read are named."""
+    task, network, batcher, _ = model
+    use_search(task, path, options.get("search"))
+    if isinstance(task, Tacotron2Task):
+        task.attention_window = options.get("attention_window", True)
+    speak = None
+    if isinstance(task, Speaks):
+        speak = FreeRunningScorer(model, path, options.get("vocoder"), options.get("whisper"))
+    max_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
+    dataset = ShardDataset(config, task.make_example)
+    unscored: dict[str, str] = {}
+    short = [u for u in utterances if u.duration <= max_seconds]
+    for spec in sharding.scoring_shards(short, config):
+        _, examples, unusable, outage = dataset[spec]
+        if outage:
+            raise UserError(f"{outage.folder}: is gone. If the corpus has moved, give --data PATH.")
+        unscored |= unusable
+        records = batcher.map(examples, partial(score_examples, task, network))
+        yield from map(dict.__or__, records, speak(examples)) if speak else records
+    for u in [u for u in utterances if u.duration > max_seconds][
+        sharding.rank :: sharding.num_ranks
+    ]:
+        try:
+            if not isinstance(task, Transcribes):
+                raise AudioError(u.audio.path, f"is over {max_seconds:g} s; split it")
+            yield {"id": u.id, "text": u.text, "hypothesis": _transcribe_long(model, u)}
+        except AudioError as error:
+            unscored[u.id] = str(error)
+    for name, cause in unscored.items():
+        warn(f"{name} is not scored: {cause}")
+
+
+def _transcribe_long(model: LoadedModel, u: Utterance) -> str:
+    task, network, batcher, _ = model
+    windows = read_windows(u.audio.path, window_seconds(task), u.start, u.file_seconds, u.channel)
+    words = [x.text for xs in transcribe_windows(task, network, batcher, windows) for x in xs]
+    return task.normalize_text((" " if has_spaced_words(task.config.text) else "").join(words))
+
+
+def summarize(task: Task, records_by_set: Mapping[str, list[Record]], options: Options) -> Metrics:
+    """Metrics over all sets, and each set's under `sets`."""
+    pooled = sorted((r for part in records_by_set.values() for r in part), key=lambda r: r["id"])
+    sets = {name: _metrics(task, records) for name, records in records_by_set.items()}
+    result = _metrics(task, pooled) | {"sets": sets, "notes": []}
+    if isinstance(task, Transcribes):
+        by_words = has_spaced_words(task.config.text)
+        for name, records in records_by_set.items() if "trn" in options else ():
+            write_trn(options["trn"] / name, records, by_words=by_words)
+        decoding = options["search"].describe() if "search" in options else "greedy"
+        result |= {"decoding": decoding, "notes": [f"Decoding: {decoding}."]}
+        result["worst"] = worst_utterances(pooled, by_words=by_words)
+    return result
+
+
+def _metrics(task: Task, records: Sequence[Record]) -> Metrics:
+    metrics, texts = task.aggregate(records), [record["text"] for record in records]
+    for prefix in ("", "recording_"):
+        if f"{prefix}hypothesis" in records[0]:
+            rates = error_rates(texts, [record[f"{prefix}hypothesis"] for record in records])
+            metrics |= {prefix + name: rate for name, rate in rates.items()}
+    if isinstance(task, Transcribes):
+        metrics["words"] = count_errors(records, by_words=True)
+        metrics["characters"] = count_errors(records, by_words=False)
+    return metrics

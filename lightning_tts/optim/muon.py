@@ -1,0 +1,62 @@
+"""The Muon optimizer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
+_ROUNDS = 5
+_ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, so that one rate suits both
+
+
+class Muon(torch.optim.Optimizer):
+    """Muon (Jordan et al., 2024) for a model's inner matrices, with AdamW for its other weights.
+
+    torch's own Muon always computes in bf16, which most CPUs and older cards only emulate, and it
+    would need a second optimizer, which Lightning's automatic optimization refuses.
+    """
+
+    in_bf16 = False  # for the orthogonalisation, in a run whose precision is bf16
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = closure() if closure else None
+        with torch.no_grad():
+            for group in self.param_groups:
+                for weight in (weight for weight in group["params"] if weight.grad is not None):
+                    state, betas = self.state[weight], group["betas"]
+                    if group["is_inner"]:
+                        change = _orthogonal_direction(weight.grad, state, betas[0], self.in_bf16)
+                    else:
+                        change = _adam_direction(weight.grad, state, *betas)
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                    weight.sub_(change, alpha=group["lr"])
+        return loss
+
+
+def _orthogonal_direction(
+    gradient: Tensor, state: dict[str, Any], beta: float, in_bf16: bool
+) -> Tensor:
+    """Nesterov's momentum, with every singular value brought near to the same size."""
+    if not state:
+        state["mean"] = torch.zeros_like(gradient)
+    matrix = gradient.lerp(state["mean"].lerp_(gradient, 1 - beta), beta).flatten(1)
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.T if is_tall else matrix) / matrix.norm().clamp(min=1e-7)
+    x = x.bfloat16() if in_bf16 else x
+    a, b, c = _NEWTON_SCHULZ
+    for _round in range(_ROUNDS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    x *= _ADAM_STEP_SIZE * max(matrix.shape) ** 0.5
+    return (x.T if is_tall else x).reshape(gradient.shape)
+
+
+def _adam_direction(gradient: Tensor, state: dict[str, Any], beta: float, beta2: float) -> Tensor:
+    if not state:
+        state.update(step=0, mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
+    state["step"] += 1
+    mean = state["mean"].lerp_(gradient, 1 - beta) / (1 - beta ** state["step"])
+    square = state["square"].lerp_(gradient.square(), 1 - beta2) / (1 - beta2 ** state["step"])
+    return mean.div_(square.sqrt_().add_(1e-8))
