@@ -26,6 +26,9 @@ BUILT_IN_TASKS = {
         "tasks.wav2vec2:Wav2Vec2Task",
         "models.wav2vec2.transformers_format:describe",
     ),
+    "vocoder": BuiltIn(
+        "models.source_filter.settings:SourceFilterConfig", "tasks.source_filter:SourceFilterTask"
+    ),
 }
 OWN_TASKS: dict[str, Any] = {}
 

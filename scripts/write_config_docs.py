@@ -7,7 +7,7 @@ from lightning_tts.config.merging import CONFIG_DIR, flatten, merge, read_yaml
 from lightning_tts.config.rules import RULES, describe_rule, settings_of
 
 PAGE = Path(__file__).parents[1] / "docs/config.md"
-RECIPES = ("ljspeech", "csj", "an4")
+RECIPES = ("ljspeech", "csj", "an4", "vocoder")
 INTRODUCTION = """\
 # Settings
 
@@ -29,7 +29,7 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 |---|---|
 | `small` | The recipe's model at a size that a laptop's CPU trains |
 | `exact` | No dropout, fp32 and deterministic kernels, so two runs can be compared step by step |
-| `tune` | A short, gentle schedule for a voice that [starts from `model.init_from`](voices.md#from-little-data) |
+| `tune` | A short, gentle schedule for a voice or vocoder that [starts from `model.init_from`](voices.md#from-little-data) |
 | `english-small` | Added after `tune` when that voice is `model.init_from`: three frames a step, and losses that sharpen the spectrogram |
 | `multispeaker` | A voice with an embedding for [each speaker](voices.md#several-speakers) |
 | `ddc` | Tacotron2 with a second, coarse decoder: double decoder consistency |

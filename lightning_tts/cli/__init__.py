@@ -37,7 +37,7 @@ def train_recipe(
     Given a task, callbacks or a logger, each rank runs the calling script again up to this call.
 
     Args:
-        recipe: "ljspeech", "csj", "an4", or your own `Task` subclass.
+        recipe: "ljspeech", "csj", "an4", "vocoder", or your own `Task` subclass.
         callbacks: Lightning callbacks, which run on every rank beside ours.
         logger: A Lightning logger, or a list of them, beside our TensorBoard.
     """

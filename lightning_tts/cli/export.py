@@ -19,7 +19,7 @@ from lightning_tts.log import logger
 def export(model: Path, target: Path, checkpoint: str, vocoder: str | None) -> None:
     """Save MODEL in a new FOLDER, or as an ONNX file.
 
-    A voice's ONNX file is for Piper, and needs a vocoder. A wav2vec2 model's folder is one that
+    A voice's ONNX file is for Piper and sherpa-onnx. A wav2vec2 model's folder is one that
     transformers loads. MODEL may also be a Tacotron2 file of NVIDIA's.
     """
     if target.suffix.lower() != ".onnx":

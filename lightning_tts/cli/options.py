@@ -107,9 +107,9 @@ language = click.option(
 )
 vocoder = click.option(
     "--vocoder",
-    metavar="FILE|NAME",
-    help="A HiFi-GAN generator, hifigan-ljspeech, hifigan-universal or griffin-lim.  "
-    "[default: the voice's bundled one, or griffin-lim]",
+    metavar="PATH|NAME",
+    help="source-filter, a run of `train vocoder`, griffin-lim, a HiFi-GAN generator, "
+    "hifigan-ljspeech or hifigan-universal.  [default: the voice's own, or source-filter]",
 )
 attention_window = click.option(
     "--attention-window/--no-attention-window",

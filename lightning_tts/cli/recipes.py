@@ -42,7 +42,7 @@ def train(
     num_nodes: int | None,
     download: bool,
 ) -> None:
-    """Train a recipe (ljspeech, csj or an4), or resume it.
+    """Train a recipe (ljspeech, csj, an4 or vocoder), or resume it.
 
     Settings come from the recipe, then each --config, then KEY=VALUE, as in data.root=PATH,
     memory.limit=2GB or trainer.max_steps=5000. docs/config.md lists them all.
@@ -96,7 +96,7 @@ def _entrypoint(recipe: str) -> Entrypoint:
 def without_recipe(command: click.Command) -> click.Command:
     """The command for a script, which gives the recipe itself."""
     assert command.callback and command.help
-    about = command.help.replace("a recipe (ljspeech, csj or an4)", "this recipe")
+    about = command.help.replace("a recipe (ljspeech, csj, an4 or vocoder)", "this recipe")
     parameters = [parameter for parameter in command.params if parameter.name != "recipe"]
     return Command(
         command.name, params=parameters, callback=partial(command.callback, ""), help=about

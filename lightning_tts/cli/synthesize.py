@@ -8,8 +8,8 @@ import click
 
 from lightning_tts.cli import options
 from lightning_tts.cli.options import Command
-from lightning_tts.errors import UserError
-from lightning_tts.log import logger
+from lightning_tts.errors import RunError, UserError
+from lightning_tts.log import counted, logger
 
 _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 
@@ -84,8 +84,12 @@ def synthesize(
         text = decode_unicode(raw, file or "standard input")
     device = "cpu" if int8 else options.working_devices()[0]
     voice = Voice.load(model, device=device, memory_limit=memory_limit, vocoder=vocoder, int8=int8)
-    chunks = voice.stream(text, plot=plot, **delivery)
+    chunks = voice.stream(text, plot=plot, live=is_piped, **delivery)
     if is_piped:
         pipe_wav(sys.stdout.buffer, chunks, voice.sample_rate_hz)
     else:
         logger.info(f"Wrote {output} ({write_audio(output, chunks, voice.sample_rate_hz):.1f} s).")
+    if voice.faults:
+        raise RunError(
+            f"the speech is faulty in {counted(len(voice.faults), 'sentence')}: see above."
+        )

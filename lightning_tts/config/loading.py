@@ -50,7 +50,7 @@ def load_config(
     """Merge and check a run's settings, and fill in `data.root` and `run.dir`.
 
     Args:
-        recipe: "ljspeech", "csj", "an4", or your own `Task` subclass.
+        recipe: "ljspeech", "csj", "an4", "vocoder", or your own `Task` subclass.
         presets: Names such as "small", or paths of YAML files. Later ones win.
         overrides: "key=value" strings, which win over all else.
         sample: With no corpus given and none in the default place, use the bundled sample.

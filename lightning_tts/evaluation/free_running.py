@@ -17,7 +17,7 @@ from lightning_tts.synthesis.generation import generate_speech
 from lightning_tts.tasks.base import Record
 from lightning_tts.text.normalization.normalize import is_spaced, normalize
 from lightning_tts.text.phonemes import to_phonemes
-from lightning_tts.vocoders.loading import bundled_vocoder, load_vocoder
+from lightning_tts.vocoders.loading import load_vocoder
 
 _WORD_SYMBOLS = 5  # attention that moves further at once has left out or repeated a word
 _DB_PER_NAT = 20 / math.log(10)
@@ -31,8 +31,7 @@ class FreeRunningScorer:
     ) -> None:
         self.model = model
         self.config = config = model.task.config
-        choice = vocoder or bundled_vocoder(path)
-        self.vocoder = load_vocoder(choice, config.features, device_of(model.network))
+        self.vocoder = load_vocoder(vocoder, config.features, device_of(model.network), voice=path)
         self.whisper = WhisperRecognizer(whisper, config.text.language) if whisper else None
 
     def __call__(self, examples: Sequence[Example]) -> list[Record]:

@@ -1,7 +1,7 @@
 """Text to speech."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +9,9 @@ import numpy as np
 from lightning_tts.audio.speed import FASTEST, PAUSE_SECONDS, SLOWEST, change_speed
 from lightning_tts.corpora.readers.text_files import decode_unicode
 from lightning_tts.errors import UserError, needs_extra, warn
-from lightning_tts.files import write_text
+from lightning_tts.files import digest, write_text
 from lightning_tts.inference.loading import LoadedModel, export_model, load_model
 from lightning_tts.inference.voice_card import voice_card
-from lightning_tts.models.hifigan.checkpoints import save_hifigan
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.models.tacotron2.int8 import use_int8
 from lightning_tts.models.tacotron2.network import Speech, Tacotron2
@@ -23,23 +22,28 @@ from lightning_tts.tasks import Speaks, Tacotron2Task
 from lightning_tts.text.lexicon import parse_lexicon, respell
 from lightning_tts.text.sentences import split_sentences
 from lightning_tts.text.speakers import choose_speaker
-from lightning_tts.vocoders.downloads import URLS, settings_for_named_vocoders
-from lightning_tts.vocoders.loading import BUNDLED, HiFiGAN, Vocoder, bundled_vocoder, load_vocoder
+from lightning_tts.vocoders.loading import BUNDLED, GriffinLim, Vocoder, load_vocoder
 
 _SENTENCES_AT_ONCE = 16
 _SENTENCES_PLOTTED = 6
+_TAKES = 4  # of a sentence that skips words, ends early or does not stop
 _LONGEST_PAUSE_SECONDS = 10
 _PARAGRAPH_PAUSES = 2.4  # the pause before a paragraph, in pauses between sentences
 
 
 class Voice:
-    """A trained Tacotron2 with a vocoder: `Voice.load(folder).synthesize("Hello.")`."""
+    """A trained Tacotron2 with a vocoder: `Voice.load(folder).synthesize("Hello.")`.
+
+    Attributes:
+        faults: What is wrong with the speech of the last text, a sentence at a time.
+    """
 
     def __init__(self, model: LoadedModel, vocoder: Vocoder, source: Path) -> None:
         self._model = model
         self._task, self._network, self._batcher, _ = model
         self._vocoder = vocoder
         self._source = source
+        self.faults: list[str] = []
 
     @classmethod
     def load(
@@ -59,8 +63,9 @@ class Voice:
                 Tacotron2 file of NVIDIA's or torchaudio's.
             device: Such as "cpu" or "cuda:1". By default a GPU if there is one.
             memory_limit: Such as "1GB".
-            vocoder: A HiFi-GAN generator's file, "hifigan-ljspeech", "hifigan-universal" or
-                "griffin-lim". By default the one bundled with the voice, or else Griffin-Lim.
+            vocoder: "source-filter", a run of `train vocoder`, "griffin-lim", a HiFi-GAN
+                generator's file, "hifigan-ljspeech" or "hifigan-universal". By default the voice's
+                own; or else "source-filter", if it fits the features; or else Griffin-Lim.
             checkpoint: Of a run: "last", "best" or "average".
             int8: Decode with 8-bit weights, on the CPU, which is faster for a large voice.
         """
@@ -70,38 +75,35 @@ class Voice:
         model = load_model(path, device, Speaks, checkpoint, memory_limit)
         if int8:
             use_int8(_tacotron2(model, "int8").decoder)
-        features, choice = model.task.config.features, vocoder or bundled_vocoder(path)
-        return cls(model, load_vocoder(choice, features, device_of(model.network)), path)
+        features, on = model.task.config.features, device_of(model.network)
+        return cls(model, load_vocoder(vocoder, features, on, voice=path), path)
 
     def export(self, target: str | Path) -> Path:
         """Write the voice for use elsewhere, and return `target`.
 
         Args:
-            target: A new folder, for the saved model, its card and any HiFi-GAN that it has. Or
-                `FILE.onnx`, for a voice in Piper's format, which needs a HiFi-GAN.
+            target: A new folder, for the saved model, its card and any vocoder of its own. Or
+                `FILE.onnx`, for a voice that Piper and sherpa-onnx speak.
         """
         target = Path(target)
         if target.suffix.lower() != ".onnx":
             export_model(self._model, target)
-            if isinstance(self._vocoder, HiFiGAN):
-                save_hifigan(target / BUNDLED, self._vocoder.generator, self._task.config.features)
+            if not isinstance(self._vocoder, GriffinLim) and self._vocoder.own_name:
+                self._vocoder.save(target / BUNDLED)
             card = voice_card(self._model, self._vocoder, RunFolder(self._source))
             write_text(target / "README.md", card)
             return target
         if not isinstance(self._network, Tacotron2):
             return export_model(self._model, target)
-        if not isinstance(self._vocoder, HiFiGAN):
-            remedy = f"--vocoder {' or '.join(URLS)}, or a HiFi-GAN generator's file"
-            if settings_for_named_vocoders(self._task.config.features):
-                remedy = (
-                    "--vocoder with the file of a HiFi-GAN for this voice's features, which "
-                    f"{' and '.join(URLS)} do not fit"
-                )
-            raise UserError(f"{target}: an ONNX voice needs a neural vocoder. Give {remedy}.")
+        if isinstance(self._vocoder, GriffinLim):
+            raise UserError(
+                f"{target}: Griffin-Lim cannot go into an ONNX file. Give a --vocoder that fits "
+                "this voice's features, such as a run of `lightning-tts train vocoder`."
+            )
         with needs_extra("onnx", "exporting to ONNX"):
             from lightning_tts.export.piper.voice import export_piper
         task = self._task
-        export_piper(target, task.config, task.symbols, self._network, self._vocoder.generator)
+        export_piper(target, task.config, task.symbols, self._network, self._vocoder.network)
         return target
 
     @property
@@ -126,6 +128,9 @@ class Voice:
     ) -> np.ndarray:
         """Speak a text. The same text and seed give the same audio.
 
+        A sentence that skips words, ends early or does not stop is tried again, from other seeds.
+        If no take is sound, the first is kept, with a warning and an entry in `faults`.
+
         Args:
             text: Of any length. A blank line is a longer pause.
             speaker: One of `speakers`, if there are several.
@@ -146,6 +151,7 @@ class Voice:
             lexicon=lexicon,
             seed=seed,
             attention_window=attention_window,
+            live=False,
         )
         return np.concatenate(list(chunks))
 
@@ -160,11 +166,13 @@ class Voice:
         seed: int = 0,
         attention_window: bool = True,
         plot: str | Path | None = None,
+        live: bool = True,
     ) -> Iterator[np.ndarray]:
         """The samples of `synthesize` in chunks, the first of them after a few decoder steps.
 
         The other arguments are those of `synthesize`. `plot` is a PNG file to write, with
-        the first sentences' attention and spectrogram.
+        the first sentences' attention and spectrogram. A `live` stream gives out its first
+        sentences while they are decoded, so those cannot be tried again.
         """
         _require_within("--speed", speed, SLOWEST, FASTEST)
         pause = PAUSE_SECONDS / speed if pause_seconds is None else pause_seconds
@@ -176,22 +184,44 @@ class Voice:
         sentences = split_sentences(text, config.text, self._task.symbols)
 
         plotted: list[Speech] = []
+        self.faults = []
         decoded = self._decode([s.text for s in sentences], index, seed, attention_window)
         for number, (sentence, source) in enumerate(zip(sentences, decoded, strict=True)):
             if number and pause:
                 seconds = pause * _PARAGRAPH_PAUSES if sentence.opens_paragraph else pause
                 yield np.zeros(round(seconds * self.sample_rate_hz), dtype=np.float32)
+            if isinstance(source, Speech) or not live:
+                source = self._sound_take(sentence.text, source, index, seed + number)
             mels = change_speed([source.mel] if isinstance(source, Speech) else source, speed)
             for wave in self._vocoder.stream(mels, seed + number):
                 yield wave.numpy()
             speech = source if isinstance(source, Speech) else source.speech
-            if fault := describe_omission(sentence.text, speech, config.features.frames_per_second):
-                window = "" if attention_window else "leave out --no-attention-window, "
-                warn(f"{fault} To mend it, {window}try another --seed, or reword the sentence.")
+            if fault := self._fault(sentence.text, speech):
+                self.faults.append(fault)
+                remedy = "" if attention_window else "leave out --no-attention-window, or "
+                remedy += "" if speech is source else "write to a file, or "
+                warn(f"{fault} To mend it, {remedy}reword the sentence.")
             if plot and number < _SENTENCES_PLOTTED:
                 plotted.append(speech)
                 if len(plotted) == min(len(sentences), _SENTENCES_PLOTTED):
                     self._plot([s.text for s in sentences[: len(plotted)]], plotted, Path(plot))
+
+    def _fault(self, text: str, speech: Speech) -> str | None:
+        return describe_omission(text, speech, self._task.config.features.frames_per_second)
+
+    def _sound_take(
+        self, text: str, source: Speech | StreamedSentence, speaker: int, seed: int
+    ) -> Speech:
+        """The first take that has no fault, or else the first of all."""
+        task, network, batcher, _ = self._model
+        first = source if isinstance(source, Speech) else source.finish()
+
+        def retake(number: int) -> Speech:
+            with seeded(device_of(network), int(digest([seed, "take", number]), 16)):
+                return generate_speech(task, network, batcher, [text], [speaker])[0]
+
+        takes = chain([first], map(retake, range(1, _TAKES)))
+        return next((take for take in takes if not self._fault(text, take)), first)
 
     def _decode(
         self, texts: list[str], speaker: int, seed: int, attention_window: bool

@@ -8,7 +8,7 @@ from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.log import command_line, counted, printable
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.scoring.titles import metric_cells
-from lightning_tts.vocoders.loading import HiFiGAN, Vocoder
+from lightning_tts.vocoders.loading import Vocoder
 
 # The front matter is what the Hugging Face Hub reads.
 _CARD = """\
@@ -44,9 +44,7 @@ def voice_card(model: LoadedModel, vocoder: Vocoder, run: RunFolder) -> str:
     features, speakers = config.features, symbols.speakers
     choice = [f"--speaker={speakers[0]}"] if speakers else []
     command = command_line(["lightning-tts", "synthesize", ".", "Some text.", *choice])
-    vocoder_name = "Griffin-Lim"
-    if isinstance(vocoder, HiFiGAN):
-        vocoder_name = f"HiFi-GAN, bundled, from {vocoder.name}"
+    vocoder_name = f"bundled, from {vocoder.own_name}" if vocoder.own_name else "the default"
     facts = [
         f"Language: {config.text.language}",
         f"Reads: {'phonemes' if config.text.phonemes else 'letters'}",

@@ -93,6 +93,8 @@ def opened_run(config: Config, entrypoint: Entrypoint) -> Iterator[OpenedRun]:
 
 
 def _example_uses(task: Task, run: str, utterance: Utterance) -> Iterator[list[str]]:
+    if task.name == "vocoder":
+        yield ["synthesize", "VOICE", "Some text.", "--vocoder", run]
     if isinstance(task, Transcribes):
         yield ["transcribe", run, utterance.audio.path]
     if isinstance(task, Speaks):

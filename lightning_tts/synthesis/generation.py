@@ -75,6 +75,11 @@ class StreamedSentence:
         while not self._stream.is_finished:
             yield self._run(lambda: self._stream.advance(self._steps))
 
+    def finish(self) -> Speech:
+        """Decode the rest, and return the whole."""
+        list(self)
+        return self.speech
+
     @property
     def speech(self) -> Speech:
         """All that has been decoded so far."""

@@ -18,20 +18,20 @@ URLS = {
     "hifigan-ljspeech": f"{_RELEASE}/generator_v1",
     "hifigan-universal": f"{_RELEASE}/g_02500000",
 }
-_FEATURES = FeatureConfig(
+NAMED_FEATURES = FeatureConfig(
     sample_rate_hz=22_050, n_fft=1024, hop_samples=256, n_mels=80, max_frequency_hz=8000.0
 )
 
 
-def settings_for_named_vocoders(features: FeatureConfig) -> str:
-    """The overrides that would make these features fit. Empty if they do."""
-    pairs = ((name, x) for name, x in asdict(_FEATURES).items() if x != getattr(features, name))
+def feature_overrides(wanted: FeatureConfig, instead_of: FeatureConfig) -> str:
+    """The `key=value` settings that turn one into the other. Empty if they are the same."""
+    pairs = ((name, x) for name, x in asdict(wanted).items() if x != getattr(instead_of, name))
     return " ".join(f"features.{name}={value:g}" for name, value in pairs)
 
 
 def fetch_vocoder(name: str, features: FeatureConfig) -> Path:
     """Its file in the cache, which is downloaded if it is not there."""
-    if needed := settings_for_named_vocoders(features):
+    if needed := feature_overrides(NAMED_FEATURES, features):
         raise UserError(
             f"--vocoder {name}: needs a voice that was trained with {needed}. Give the file of a "
             "HiFi-GAN generator that matches this voice, or leave --vocoder out."
@@ -51,7 +51,7 @@ def _download(url: str, path: Path) -> None:
     try:
         store.fetch(name, progressbar=sys.stderr.isatty())
         # No checksum is known, so the file must prove itself by its tensors' names and shapes.
-        import_hifigan(unchecked, _FEATURES)
+        import_hifigan(unchecked, NAMED_FEATURES)
         unchecked.replace(path)
     except (OSError, ValueError) as error:
         raise RunError(f"{url}: the download failed ({first_line(error)}). {remedy}") from None
@@ -63,12 +63,12 @@ def _download(url: str, path: Path) -> None:
 
 def warn_if_no_vocoder_fits(config: Config) -> None:
     """Before a voice is trained."""
-    if needed := settings_for_named_vocoders(config.features):
+    if needed := feature_overrides(NAMED_FEATURES, config.features):
         is_tuned = config.model.init_from
         remedy = (
             "The features are those of model.init_from." if is_tuned else f"They need {needed}."
         )
         warn(
-            f"no named vocoder ({', '.join(URLS)}) fits this voice's features, so it will need "
-            f"Griffin-Lim or a HiFi-GAN of your own. {remedy}"
+            "no named vocoder fits this voice's features, so it will speak through Griffin-Lim "
+            f"until you train one with `lightning-tts train vocoder`. {remedy}"
         )

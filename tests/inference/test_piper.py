@@ -1,12 +1,25 @@
 """An exported voice, spoken by Piper's own client."""
 
+import string
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+import torch
 from peers import peer_hifigan, write_hifigan_file, write_random_voice
 from piper import PiperVoice, SynthesisConfig
+from piper.phoneme_ids import phonemes_to_ids
+from support import invoke
 
 from lightning_tts import UserError, Voice
+from lightning_tts.audio.features import LogMel
+from lightning_tts.config.schema import FeatureConfig, TextConfig
+from lightning_tts.export.piper.builder import FLOAT, INT, Builder
+from lightning_tts.export.piper.source_filter import source_filter
+from lightning_tts.export.piper.text import TextReader
+from lightning_tts.text.symbols import Symbols
+from lightning_tts.vocoders.loading import load_vocoder
 
 HOP = 256
 LETTERS = " ',.abcenñếが한"
@@ -76,8 +89,28 @@ def test_piper_reads_letters_and_sentences_as_we_do(curt, text):
 def test_an_accent_is_heard_and_marks_alone_are_not_spoken(curt):
     _, client = curt
     assert np.abs(speak(client, "ña") - speak(client, "na")).max() > 1e-3
-    assert_same(speak(client, "... a$b_. ?! "), speak(client, "ab."))
-    assert len(speak(client, "42")) == 0
+    assert_same(speak(client, "... a^b_. ?! "), speak(client, "ab."))
+    assert len(speak(client, "?!")) == 0
+
+
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("7", "seven"),
+        ("At 10:45, room 212.", "at ten: forty-five, room two hundred twelve."),
+        ("$5 or €3.25", "five dollars or three point two five euros"),
+        ("007 & 1984: 40%", "zero zero seven and one nine eight four: forty percent"),
+        ("a+b=2, in $", "a plus b equals two, in dollars"),
+    ],
+)
+def test_digits_and_signs_are_said(written, spoken):
+    symbols = Symbols(["<blank>", "<end>", *" ,-.:", *string.ascii_lowercase])
+    reader, g = TextReader(symbols, TextConfig()), Builder()
+    text = g.Cast(reader.known_symbols(g, reader.read(g, "input")), to=FLOAT)
+    graph = g.model({"input": (INT, ["ids"])}, text, ["symbols"]).SerializeToString()
+    ids = phonemes_to_ids(list(written), {x: [row] for x, row in reader.id_map().items()})
+    (found,) = onnxruntime.InferenceSession(graph).run(None, {"input": ids})
+    assert "".join(symbols.names[int(row)] for row in found) == spoken
 
 
 def test_a_long_sentence_is_cut_at_its_last_comma_in_reach(curt):
@@ -107,7 +140,53 @@ def test_a_voice_of_phonemes_gets_them_from_pipers_espeak(export):
     assert_same(speak(client, "2"), ours.synthesize("tˈuː"))
 
 
-def test_without_a_vocoder_export_refuses_and_names_one(tmp_path):
-    with pytest.raises(UserError, match="--vocoder hifigan-ljspeech"):
-        Voice.load(write_random_voice(tmp_path)).export(tmp_path / "voice.onnx")
+@pytest.fixture(scope="module")
+def english(tmp_path_factory):
+    path = tmp_path_factory.mktemp("english") / "voice.onnx"
+    assert invoke("export", "english-small", path).exit_code == 0
+    return path
+
+
+def test_english_small_is_exported_with_no_option_and_says_a_number(english):
+    client = PiperVoice.load(english)
+    assert (
+        0.8
+        < len(speak(client, "It is 742.")) / len(speak(client, "It is seven hundred forty-two."))
+        < 1.25
+    )
+
+
+def test_the_graph_gives_the_source_filter_vocoders_samples():
+    vocoder, g = load_vocoder(None, FeatureConfig(), torch.device("cpu")), Builder()
+    mel = LogMel(FeatureConfig())(torch.from_numpy(Voice.load("english-small").synthesize("Yes.")))
+    noise = np.random.default_rng(0).standard_normal(len(mel) * HOP, np.float32)
+    g.RandomNormalLike = lambda _: g.Identity(noise)
+    wave = source_filter(g, vocoder.network, "mel")
+    graph = g.model({"mel": (FLOAT, ["frames", 80])}, wave, ["samples"]).SerializeToString()
+    (found,) = onnxruntime.InferenceSession(graph).run(None, {"mel": mel.numpy()})
+    np.testing.assert_allclose(found, vocoder(mel), atol=2e-3)
+
+
+def test_it_has_what_sherpa_onnx_and_old_runtimes_need(english):
+    model = onnx.shape_inference.infer_shapes(onnx.load(english))
+    metadata = {x.key: x.value for x in model.metadata_props}
+    assert (metadata["sample_rate"], metadata["frontend"]) == ("22050", "characters")
+    lines = english.with_name("voice.onnx.tokens.txt").read_text(encoding="utf-8").splitlines()
+    tokens = {line[0]: [int(line[2:])] for line in lines}
+    assert tokens.items() <= PiperVoice.load(english).config.phoneme_id_map.items()
+    assert list(filter(str.isspace, tokens)) == [" "] and tokens["$"] == [int(metadata["eos_id"])]
+
+    def argmax_inputs(graph):
+        types = {x.name: x.type.tensor_type.elem_type for x in graph.value_info}
+        for node in graph.node:
+            yield from [types[node.input[0]]] if node.op_type == "ArgMax" else []
+            yield from (kind for x in node.attribute for kind in argmax_inputs(x.g))
+
+    assert set(argmax_inputs(model.graph)) == {FLOAT}
+
+
+def test_griffin_lim_is_refused_with_a_remedy(tmp_path):
+    voice = Voice.load(write_random_voice(tmp_path), vocoder="griffin-lim")
+    with pytest.raises(UserError, match="train vocoder"):
+        voice.export(tmp_path / "voice.onnx")
     assert not list(tmp_path.glob("*.onnx*"))

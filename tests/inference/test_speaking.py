@@ -188,6 +188,29 @@ def test_words_that_attention_leaves_out_are_quoted(path, finding):
     assert found is None if finding is None else finding in found
 
 
+@pytest.mark.parametrize(("num_faulty", "exit_code"), [(0, 0), (1, 0), (3, 0), (4, 1)])
+def test_a_faulty_take_is_made_again_and_with_no_sound_one_the_command_fails(
+    tmp_path, monkeypatch, num_faulty, exit_code
+):
+    folder, takes = write_random_voice(tmp_path / "voice", use_dropout=True), []
+
+    def judge(text, speech, frames_per_second):
+        if not any(speech is take for take in takes):
+            takes.append(speech)
+        return "it skipped." if any(speech is take for take in takes[:num_faulty]) else None
+
+    monkeypatch.setattr("lightning_tts.inference.voice.describe_omission", judge)
+    result = invoke("synthesize", folder, "a", "-o", tmp_path / "a.wav")
+    assert result.exit_code == exit_code and ("it skipped" in result.stderr) == bool(exit_code)
+    assert len({float(take.mel.sum()) for take in takes}) == min(num_faulty + 1, 4)
+    voice, kept = Voice.load(folder), takes[0 if exit_code else -1]
+    written = soundfile.read(tmp_path / "a.wav", dtype="f4")[0]
+    np.testing.assert_allclose(written, voice._vocoder(kept.mel), atol=1e-4)
+    takes.clear()
+    np.testing.assert_allclose(written, voice.synthesize("a"), atol=1e-4)
+    assert len(voice.faults) == exit_code
+
+
 def test_a_warning_advises_only_what_is_not_set(curt_voice, tones):
     arguments = "synthesize", curt_voice, "a cab, a cab, a cab, a cab, a cab", "-o", "-"
     warning = invoke(*arguments).stderr

@@ -143,7 +143,7 @@ def test_an_exported_folder_speaks_alone_with_its_bundled_vocoder(tmp_path):
     folder = voice.export(tmp_path / "voice")
     vocoder.unlink()
     np.testing.assert_array_equal(Voice.load(folder).synthesize("ab"), voice.synthesize("ab"))
-    plain = Voice.load(folder, vocoder="griffin-lim").synthesize("ab")
+    plain = Voice.load(folder, vocoder="source-filter").synthesize("ab")
     np.testing.assert_array_equal(plain, Voice.load(run).synthesize("ab"))
 
     card = (folder / "README.md").read_text(encoding="utf-8")

@@ -78,7 +78,7 @@ def _read(root: Path, corpus: Corpus) -> None:
         if any((is_split or split_named(path.name)) and _layout_of(path) for path in folders):
             corpus.watch(parent)
             return _read_split_folders(folders, corpus)
-    if sidecars.is_sidecars(root):
+    if sidecars.is_sidecars(root) or (root.is_dir() and not corpus.needs_text):
         corpus.layout = "sidecar transcripts"
         return sidecars.read_sidecars(root, corpus)
     raise CorpusError(

@@ -14,6 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 FLOAT, INT, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+DOUBLE = TensorProto.DOUBLE
 END_OF_AXIS = 2**62
 Value = str  # a tensor's name in the graph
 

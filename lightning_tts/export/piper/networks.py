@@ -25,7 +25,7 @@ def tacotron2(g: Builder, network: Tacotron2, tokens: Value, cap: Value, speaker
         memory = g.Add(memory, g.Gather(speakers, speaker) if len(speakers) > 1 else speakers)
     frames = _decode(g, network.decoder, memory, cap)
     hidden = _conv_stack(g, network.postnet.stack, frames, "Tanh")
-    mel = g.Add(frames, _conv_over_rows(g, network.postnet.residual, hidden))
+    mel = g.Add(frames, conv_over_rows(g, network.postnet.residual, hidden))
     return g.Add(g.Mul(mel, float(network.config.mel_std)), float(network.config.mel_mean))
 
 
@@ -70,16 +70,16 @@ def _encode(g: Builder, encoder: Encoder, tokens: Value) -> Value:
 def _decode(g: Builder, decoder: Decoder, memory: Value, cap: Value) -> Value:
     """Steps until the stop token or the cap. Returns (frames, n_mels), before the postnet."""
     r, n_mels = decoder.reduction_factor, decoder.n_mels
-    keys, positions = _linear(g, decoder.key, memory), g.Range(0, g.length(memory), 1)
+    keys, positions = linear(g, decoder.key, memory), g.Range(0, g.length(memory), 1)
 
     def attend(query: Value, last: Value, total: Value, reached: Value) -> Value:
         """last, total and the result: attention weights, (1, tokens)."""
         history = g.Unsqueeze(g.Concat(last, total, axis=0), [0])
         margin = decoder.location_conv.kernel_size[0] // 2
         filtered = g.Conv(history, decoder.location_conv.weight, pads=[margin, margin])
-        location = _linear(g, decoder.location_dense, g.Transpose(g.Squeeze(filtered, [0])))
-        energies = g.Tanh(g.Sum(keys, location, _linear(g, decoder.query, query)))
-        scores = g.Transpose(_linear(g, decoder.score, energies))
+        location = linear(g, decoder.location_dense, g.Transpose(g.Squeeze(filtered, [0])))
+        energies = g.Tanh(g.Sum(keys, location, linear(g, decoder.query, query)))
+        scores = g.Transpose(linear(g, decoder.score, energies))
         offsets = g.Sub(positions, reached)
         is_far = g.Or(g.Less(offsets, -WINDOW_BEHIND), g.Greater(offsets, WINDOW_AHEAD))
         return g.Softmax(g.Where(is_far, -math.inf, scores))
@@ -87,15 +87,15 @@ def _decode(g: Builder, decoder: Decoder, memory: Value, cap: Value) -> Value:
     def step(x: Value, *state: Value) -> list[Value]:
         attended, attention_cell, hidden, cell, last, total, reached = state
         for layer in decoder.prenet:
-            x = _dropout(g, g.Relu(_linear(g, layer, x)), decoder.prenet_dropout)
+            x = _dropout(g, g.Relu(linear(g, layer, x)), decoder.prenet_dropout)
         query, attention_cell = _lstm_step(g, decoder.attention_lstm, x, attended, attention_cell)
         weights = attend(query, last, total, reached)
         context = g.MatMul(weights, memory)
         attended = g.Concat(query, context, axis=1)
         hidden, cell = _lstm_step(g, decoder.decoder_lstm, attended, hidden, cell)
         x = g.Concat(hidden, context, axis=1)
-        frames = g.cut(g.Reshape(_linear(g, decoder.frames, x), [-1, n_mels]), 0, r)
-        goes_on = g.Squeeze(g.LessOrEqual(_linear(g, decoder.stop, x), 0.0))
+        frames = g.cut(g.Reshape(linear(g, decoder.frames, x), [-1, n_mels]), 0, r)
+        goes_on = g.Squeeze(g.LessOrEqual(linear(g, decoder.stop, x), 0.0))
         reached = g.Max(reached, g.ArgMax(weights, axis=1, keepdims=0))
         state = attended, attention_cell, hidden, cell, weights, g.Add(total, weights), reached
         return [goes_on, g.cut(frames, r - 1), *state, frames]
@@ -126,8 +126,14 @@ def _dropout(g: Builder, x: Value, probability: float) -> Value:
     return g.Where(is_kept, g.Div(x, 1 - probability), 0.0)
 
 
-def _linear(g: Builder, layer: nn.Module, x: Value) -> Value:
+def linear(g: Builder, layer: nn.Module, x: Value) -> Value:
+    """x: (rows, inputs)."""
     return g.Gemm(x, *layer.parameters(), transB=1)
+
+
+def layer_norm(g: Builder, norm: nn.LayerNorm, x: Value) -> Value:
+    """Over the last axis."""
+    return g.LayerNormalization(x, norm.weight, norm.bias, epsilon=norm.eps)
 
 
 def _conv(g: Builder, layer: nn.Module, x: Value) -> Value:
@@ -135,19 +141,19 @@ def _conv(g: Builder, layer: nn.Module, x: Value) -> Value:
     assert isinstance(layer, (nn.Conv1d, nn.ConvTranspose1d))
     add = g.ConvTranspose if layer.transposed else g.Conv
     shape = {"strides": layer.stride, "dilations": layer.dilation, "pads": [*layer.padding] * 2}
-    return add(x, layer.weight, layer.bias, **shape)
+    return add(x, layer.weight, layer.bias, group=layer.groups, **shape)
 
 
-def _conv_over_rows(g: Builder, layer: nn.Module, x: Value) -> Value:
+def conv_over_rows(g: Builder, layer: nn.Module, x: Value) -> Value:
     """x: (time, channels)."""
     return g.Transpose(g.Squeeze(_conv(g, layer, g.Unsqueeze(g.Transpose(x), [0])), [0]))
 
 
 def _conv_stack(g: Builder, stack: ConvStack, x: Value, activation: str) -> Value:
     for conv, norm in zip(stack.convs, stack.norms, strict=True):
-        x = _conv_over_rows(g, conv, x)
+        x = conv_over_rows(g, conv, x)
         if isinstance(norm, nn.LayerNorm):
-            x = g.LayerNormalization(x, norm.weight, norm.bias, epsilon=norm.eps)
+            x = layer_norm(g, norm, x)
         else:
             x = g.BatchNormalization(x, norm.weight, norm.bias, norm.running_mean, norm.running_var)
         (x,) = g.node(activation, [x], 1)

@@ -1,26 +1,29 @@
-"""What the graph must do with text, since Piper's client only looks up each code point.
+"""What the graph must do with text, since its clients only look up one id for each code point.
 
-The client decomposes letters (NFD), keeps their case, and feeds a whole text as one sentence.
+Piper decomposes letters (NFD), keeps their case, and feeds a whole text as one sentence.
 """
 
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from lightning_tts.config.schema import TextConfig
-from lightning_tts.export.piper.builder import INT, Builder, Value
+from lightning_tts.export.piper.builder import FLOAT, INT, Builder, Value
 from lightning_tts.text.normalization.normalize import normalize
 from lightning_tts.text.sentences import MAX_CHARACTERS
 from lightning_tts.text.symbols import END, Symbols
 
 _NOTHING = 0  # the blank's id, which the graph drops
-_FRAMING = "^_$"  # the client puts these around and between symbols
+_FRAMING, CLOSING = "^_", "$"  # Piper puts these before and between symbols, and after them
+_DIGITS, _SIGNS, _CURRENCIES = "0123456789", "%&+=@°#×*", "$€£¥"
+_WIDEST_NUMBER = 3  # digits; a longer one is said digit by digit
 _STOPS, _WIDE_STOPS, _COMMAS, _WIDE_COMMAS = ".!?", "。！？", ",;:،؛", "、，；："
 _TYPOGRAPHY = "“”„‘’–—…"
 _SPACES = "\t\n\r\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}"
 
 
 class TextReader:
-    """Its ids are the voice's symbols, then parts of its letters, and marks that it lacks."""
+    """Its ids are the voice's symbols, then parts of its letters, and characters that it lacks."""
 
     def __init__(self, symbols: Symbols, config: TextConfig) -> None:
         self.symbols = symbols
@@ -35,8 +38,32 @@ class TextReader:
             for end in range(1, len(parts)):
                 pair = self._id(parts[:end]), self._id(parts[end])
                 self.compositions[pair] = self._id(parts[: end + 1])
-        for mark in " " + _STOPS + _WIDE_STOPS + _COMMAS + _WIDE_COMMAS:
+        for mark in " " + CLOSING + _STOPS + _WIDE_STOPS + _COMMAS + _WIDE_COMMAS:
             self._id(mark)
+        self.spellings = dict.fromkeys(_SPACES, " ") | {CLOSING: ""}
+        if config.normalize and not config.phonemes:
+            self.spellings |= self._letter_spellings() | self._word_spellings()
+        for written in self.spellings:
+            self._id(written)
+
+    def _letter_spellings(self) -> dict[str, str]:
+        capitals = [x.upper() for x in self.ids if len(x.upper()) == 1]
+        lacking = [x for x in [*capitals, *_TYPOGRAPHY] if x not in self.ids]
+        # Between letters, so that any spaces that it brings are kept.
+        return {x: normalize(f"a{x}a", "other", keep_punctuation=True)[1:-1] for x in lacking}
+
+    def _word_spellings(self) -> dict[str, str]:
+        """Of numbers and signs, if the language has words for them. "2.2" stands for its point."""
+        say = partial(normalize, language=self.config.language, keep_punctuation=True)
+        if say("2") == "2" or "2" in self.ids:
+            return {}
+        words = {str(number): say(str(number)) for number in range(10**_WIDEST_NUMBER)}
+        contexts = {sign: f"2 {sign} 2" for sign in _SIGNS} | {"#": "#2", "°": "2°", "%": "2%"}
+        contexts |= {sign: f"{sign}2" for sign in _CURRENCIES} | {x: x for x in ("2.2", "2,2")}
+        for sign, context in contexts.items():
+            if word := " ".join(x for x in say(context).split() if x.isalpha() and x != say("2")):
+                words[sign] = word
+        return {written: f" {word} " for written, word in words.items()}
 
     def _id(self, parts: str) -> int:
         name = unicodedata.normalize("NFC", parts)
@@ -45,27 +72,62 @@ class TextReader:
             self.names.append(name)
         return self.ids[name]
 
-    def id_map(self) -> dict[str, list[int]]:
-        """Piper's `phoneme_id_map`."""
-        known = [name for name in self.ids if len(name) == 1]
-        id_map = {name: [self.ids[name]] for name in known}
-        id_map |= {space: [self.ids[" "]] for space in _SPACES}
-        if self.config.normalize and not self.config.phonemes:
-            capitals = [name.upper() for name in known if len(name.upper()) == 1]
-            for character in (c for c in [*capitals, *_TYPOGRAPHY] if c not in id_map):
-                # Between letters, so that any spaces that it brings are kept.
-                text = normalize(f"a{character}a", "other", keep_punctuation=True)[1:-1]
-                if ids := [self.ids[c] for c in text if c in self.ids]:
-                    id_map[character] = ids
-        return id_map | {mark: [_NOTHING] for mark in _FRAMING}
+    def id_map(self) -> dict[str, int]:
+        """Each character's id, for the clients."""
+        characters = {name: row for name, row in self.ids.items() if len(name) == 1}
+        return characters | dict.fromkeys(_FRAMING, _NOTHING)
 
     def lookup(self, g: Builder, ids: Value, function: Callable[[str], object]) -> Value:
         """`function` of each id's character."""
         return g.Gather([function(name if len(name) == 1 else "\0") for name in self.names], ids)
 
-    def compose(self, g: Builder, ids: Value) -> Value:
-        """Drop the client's framing, and join letters with their marks. Adds a closing space."""
-        ids = g.Concat(g.keep(ids, g.Greater(ids, _NOTHING)), [self.ids[" "]], axis=0)
+    def read(self, g: Builder, ids: Value) -> Value:
+        """The client's ids as spelled-out text, with a closing space."""
+        is_closing = g.And(g.Equal(ids, self.ids[CLOSING]), g.Equal(_next(g, ids, -1), -1))
+        ids = g.keep(ids, g.And(g.Greater(ids, _NOTHING), g.Not(is_closing)))
+        ids = g.Concat(ids, [self.ids[" "]], axis=0)
+        if "10" in self.spellings:
+            ids = self._join_numbers(g, ids)
+        rows = [
+            [self.ids[c] for c in self.spellings[name] if c in self.ids]
+            if name in self.spellings
+            else [row]
+            for row, name in enumerate(self.names)
+        ]
+        width = max(map(len, rows))
+        table = [row + [_NOTHING] * (width - len(row)) for row in rows]
+        ids = g.Reshape(g.Gather(table, ids), [-1])
+        return self._compose(g, g.keep(ids, g.Greater(ids, _NOTHING)))
+
+    def _join_numbers(self, g: Builder, ids: Value) -> Value:
+        """Gives decimal marks and short numbers their ids, and puts a currency after its amount."""
+        digits = self.lookup(g, ids, _DIGITS.find)  # -1 for any other character
+        is_digit = g.GreaterOrEqual(digits, 0)
+        neighbours = g.Min(_previous(g, digits, -1), _next(g, digits, -1))
+        is_mark = g.And(self.lookup(g, ids, lambda c: c in ".,"), g.GreaterOrEqual(neighbours, 0))
+        marks = self.lookup(g, ids, lambda c: self.ids.get(f"2{c}2", self.ids.get(c, _NOTHING)))
+        is_currency = self.lookup(g, ids, lambda c: c in _CURRENCIES)
+        ids, in_number = g.Where(is_mark, marks, ids), g.Cast(g.Or(is_digit, is_mark), to=INT)
+
+        matches = g.And(g.Greater(digits, 0), g.Equal(_previous(g, in_number, 0), 0))
+        numbers, value = [self.ids[str(x)] for x in range(10**_WIDEST_NUMBER)], digits
+        for width in range(2, _WIDEST_NUMBER + 1):
+            digits = _next(g, digits, -1)
+            matches = g.And(matches, g.GreaterOrEqual(digits, 0))
+            value = g.Where(matches, g.Add(g.Mul(value, 10), digits), 0)
+            found = g.Where(g.And(matches, g.Less(_next(g, digits, -1), 0)), value, 0)
+            ids = g.Where(g.Greater(found, 0), g.Gather(numbers, found), ids)
+            for _ in range(width - 1):
+                found = _previous(g, found, 0)
+                ids = g.Where(g.Greater(found, 0), _NOTHING, ids)
+
+        # A group is any other character, and the number that follows it. Sorting is stable.
+        groups = g.CumSum(g.Sub(1, in_number), 0)
+        keys = g.Cast(g.Add(g.Mul(groups, 2), g.Cast(is_currency, to=INT)), to=FLOAT)
+        return g.Gather(ids, g.node("TopK", [keys, g.Shape(ids)], 2, largest=0)[1])
+
+    def _compose(self, g: Builder, ids: Value) -> Value:
+        """Join letters with their marks."""
         pairs = [first * len(self.names) + second for first, second in self.compositions]
         for _ in range(self.most_marks):
             keys = g.Add(g.Mul(ids, len(self.names)), _next(g, ids, _NOTHING))
@@ -93,7 +155,8 @@ class TextReader:
         scores = g.Where(is_break(_COMMAS, _WIDE_COMMAS), g.Add(lengths, 2 * rank), scores)
         is_end = g.Or(is_break(_STOPS, _WIDE_STOPS), g.Equal(lengths, g.length(ids)))
         scores = g.Where(is_end, g.Sub(4 * rank, lengths), scores)
-        return g.Add(g.ArgMax(scores, keepdims=0), 1)
+        # onnxruntime before 1.20 has no ArgMax of int64.
+        return g.Add(g.ArgMax(g.Cast(scores, to=FLOAT), keepdims=0), 1)
 
     def known_symbols(self, g: Builder, ids: Value) -> Value:
         """Without what the voice lacks, and with single spaces, between words only."""
@@ -103,6 +166,9 @@ class TextReader:
             is_space = g.Equal(ids, self.ids[" "])
             is_beside_space = g.Equal(neighbours(g, ids, self.ids[" "]), self.ids[" "])
             ids = g.keep(ids, g.Not(g.And(is_space, is_beside_space)))
+        if "10" in self.spellings:  # A number's words end in a space, which a mark does not follow.
+            is_last = self.lookup(g, _next(g, ids, _NOTHING), lambda c: c in _STOPS + _COMMAS)
+            ids = g.keep(ids, g.Not(g.And(g.Equal(ids, self.ids[" "]), is_last)))
         return g.keep(ids, g.Less(ids, len(self.symbols)))
 
     def has_words(self, g: Builder, ids: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Writes `FILE.onnx`, from Piper's ids to samples, and the `FILE.onnx.json` that describes it."""
+"""Writes `FILE.onnx`, from Piper's ids to samples, with `FILE.onnx.json` and `.tokens.txt`."""
 
 import json
 from pathlib import Path
@@ -11,9 +11,11 @@ from lightning_tts.audio.speed import FASTEST, PAUSE_SECONDS, SLOWEST
 from lightning_tts.config.schema import Config
 from lightning_tts.export.piper import networks
 from lightning_tts.export.piper.builder import FLOAT, INT, Builder, Value
-from lightning_tts.export.piper.text import TextReader
+from lightning_tts.export.piper.source_filter import source_filter
+from lightning_tts.export.piper.text import CLOSING, TextReader
 from lightning_tts.files import write_bytes, write_text
 from lightning_tts.models.hifigan.generator import Generator
+from lightning_tts.models.source_filter.network import SourceFilter
 from lightning_tts.models.tacotron2.network import Tacotron2
 from lightning_tts.text.phonemes import espeak_voice
 from lightning_tts.text.sentences import CAP_SECONDS, cap_seconds
@@ -21,11 +23,20 @@ from lightning_tts.text.symbols import Symbols
 
 
 def export_piper(
-    path: Path, config: Config, symbols: Symbols, network: Tacotron2, generator: Generator
+    path: Path,
+    config: Config,
+    symbols: Symbols,
+    network: Tacotron2,
+    vocoder: Generator | SourceFilter,
 ) -> None:
     """Write the graph and the files that describe it."""
     reader = TextReader(symbols, config.text)
-    write_bytes(path, _graph(config, network, generator, reader).SerializeToString())
+    model = _graph(config, network, vocoder, reader)
+    onnx.helper.set_model_props(model, _sherpa_metadata(config, reader))
+    write_bytes(path, model.SerializeToString())
+    # sherpa-onnx reads any white space as the space, and refuses a second one.
+    tokens = [f"{x} {row}\n" for x, row in reader.id_map().items() if x == " " or not x.isspace()]
+    write_text(path.with_name(f"{path.name}.tokens.txt"), "".join(tokens))
     description = json.dumps(_description(config, reader), indent=1, ensure_ascii=False)
     write_text(path.with_name(f"{path.name}.json"), description + "\n")
 
@@ -40,12 +51,27 @@ def _description(config: Config, reader: TextReader) -> dict[str, Any]:
         "num_symbols": len(reader.names),
         "num_speakers": max(len(speakers), 1),
         "speaker_id_map": {name: index for index, name in enumerate(speakers)},
-        "phoneme_id_map": reader.id_map(),
+        "phoneme_id_map": {name: [row] for name, row in reader.id_map().items()},
     }
 
 
+def _sherpa_metadata(config: Config, reader: TextReader) -> dict[str, str]:
+    metadata = {
+        "model_type": "vits",  # the kind whose inputs are Piper's
+        "comment": "piper",
+        "language": config.text.language,
+        "sample_rate": config.features.sample_rate_hz,
+        "n_speakers": max(len(reader.symbols.speakers), 1),
+    }
+    if config.text.phonemes:
+        metadata |= {"voice": espeak_voice(config.text.language), "has_espeak": 1}
+    else:
+        metadata |= {"frontend": "characters", "use_eos_bos": 1, "eos_id": reader.ids[CLOSING]}
+    return {key: str(value) for key, value in metadata.items()}
+
+
 def _graph(
-    config: Config, network: Tacotron2, generator: Generator, reader: TextReader
+    config: Config, network: Tacotron2, vocoder: Generator | SourceFilter, reader: TextReader
 ) -> onnx.ModelProto:
     g, features = Builder(), config.features
     inputs: dict[str, tuple[int, list[Any]]] = {
@@ -68,7 +94,10 @@ def _graph(
             )
             cap = g.Cast(g.Mul(seconds, features.frames_per_second), to=INT)
             mel = networks.tacotron2(g, network, reader.close(g, ids), cap, "sid")
-            wave = networks.hifigan(g, generator, _stretched(g, mel, stretch))
+            if isinstance(vocoder, Generator):
+                wave = networks.hifigan(g, vocoder, _stretched(g, mel, stretch))
+            else:
+                wave = source_filter(g, vocoder, _stretched(g, mel, stretch))
             silence = g.ConstantOfShape(g.Reshape(pause, [1]))
             return [g.Identity(True), g.Concat(audio, silence, wave, axis=0)]
 
@@ -76,7 +105,7 @@ def _graph(
         (audio,) = g.loop(reader.has_words(g, ids), [(FLOAT, earlier)], speak)
         return [g.Less(length, g.length(rest)), g.cut(rest, length), audio]
 
-    text = reader.compose(g, g.cut(g.Reshape("input", [-1]), 0, "input_lengths"))
+    text = reader.read(g, g.cut(g.Reshape("input", [-1]), 0, "input_lengths"))
     _, audio = g.loop(g.length(text), [(INT, text), (FLOAT, torch.zeros(0))], next_sentence)
     # The first sentence needs no pause. The client fails on no samples, so some silence follows.
     audio = g.Concat(g.cut(audio, pause), torch.zeros(features.hop_samples), axis=0)
