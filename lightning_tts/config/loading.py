@@ -36,6 +36,7 @@ class OwnTask(Protocol):
     """What loading needs of a `Task` subclass."""
 
     name: str
+    settings: Any
     extends: tuple[str, ...]
     defaults: Mapping[str, Any]
 
@@ -147,6 +148,7 @@ class _Sources:
         for preset in task.extends[1:]:
             self._drop_model_settings()
             self.base |= self.known[preset]
+        self._drop_model_settings([field.name for field in dataclasses.fields(task.settings)])
         self._add_recipe(task.defaults)
         self.base |= {"recipe.name": task.name, "recipe.task": task.name}
 
@@ -158,9 +160,9 @@ class _Sources:
         self.task = task
         self._drop_model_settings()
 
-    def _drop_model_settings(self) -> None:
+    def _drop_model_settings(self, kept: Sequence[str] = ()) -> None:
         for layer in (self.base, *(self.known[name] for name in self.recipe_presets)):
-            for key in [key for key in layer if key.startswith("model.")]:
+            for key in [x for x in layer if x.startswith("model.") and x.split(".")[1] not in kept]:
                 del layer[key]
 
     def new_run(self) -> Config:

@@ -53,10 +53,13 @@ class Checkpoints:
 
     def _best_by_set(self, monitor: str, mode: str) -> list[int]:
         """Scores on different validation sets say nothing of each other. The newest set is last."""
-        by_set: dict[str | None, list[Line]] = {}
-        for line in self.metrics.validations(self.steps()):
-            if None not in (line["loss"], line.get(monitor)):
-                by_set[line.get("dev_set")] = [*by_set.pop(line.get("dev_set"), []), line]
+        by_set: dict[int | None, list[Line]] = {}
+        validations = self.metrics.validations(self.steps())
+        # Earlier releases did not name the set, so there it is known by its size.
+        by_size = {line.get("utterances"): line.get("dev_set") for line in validations}
+        for line in (x for x in validations if None not in (x["loss"], x.get(monitor))):
+            name = line.get("dev_set", by_size[line.get("utterances")])
+            by_set[name] = [*by_set.pop(name, []), line]
         sign = -1 if mode == "max" else 1
         # A validation at a stop is there by the clock, so it counts only if there is no other.
         return [

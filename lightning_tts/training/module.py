@@ -63,7 +63,7 @@ class SpeechModule(pl.LightningModule):
 
     Attributes:
         model: The task's network.
-        batch_size: A cap on a micro-batch's rows, which changes no update. The `Tuner` sets it.
+        batch_size: The `Tuner`'s cap on a micro-batch's rows, or 0. It changes no update.
     """
 
     task_type: ClassVar[type[Task]] = Task
@@ -82,7 +82,7 @@ class SpeechModule(pl.LightningModule):
             if config.model.init_from and not resuming:
                 self.task.load_pretrained(self.model, config.model.init_from)
         self.batcher = MicroBatcher(report=self.report)
-        self.batch_size: int | None = None
+        self.batch_size = 0
         self.memory_limit = config.memory.limit
         self.budget_bytes = 0  # what `setup` has made of that
         self.autocast_type: torch.dtype | None = None
@@ -202,9 +202,7 @@ class SpeechModule(pl.LightningModule):
                 f"{shard.outage.folder} is away. Bring it back, and run the command again."
             )
         # The Tuner, which sets the callbacks aside while it works, waits for this error.
-        if (self.batch_size or 0) > self._max_tuned_rows and not getattr(
-            self.trainer, "callbacks", 0
-        ):
+        if self.batch_size > self._max_tuned_rows and not getattr(self.trainer, "callbacks", 0):
             raise RuntimeError("CUDA out of memory. That many of the longest rows would not fit.")
         self.batcher.cap_rows(self.batch_size or math.inf)
         update = self._update = shard.update

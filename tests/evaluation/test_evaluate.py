@@ -128,7 +128,7 @@ def test_a_full_disk_is_one_line_with_the_path(baseline_tts, tmp_path):
         exported = invoke("export", baseline_tts.folder, tmp_path / "model")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    for result, path in [(spoken, "a.wav"), (exported, "model/README.md")]:
+    for result, path in [(spoken, "a.wav"), (exported, "model/model.safetensors")]:
         assert result.stderr.splitlines()[-1] == f"error: {tmp_path / path}: File too large."
         assert result.exit_code and "Traceback" not in result.stderr
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

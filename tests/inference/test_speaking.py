@@ -17,6 +17,7 @@ from lightning_tts.audio.speed import change_speed
 from lightning_tts.audio.writing import write_audio
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.models.tacotron2.network import Speech
+from lightning_tts.models.tacotron2.settings import Tacotron2Config
 from lightning_tts.synthesis.omissions import describe_omission
 from lightning_tts.text.lexicon import parse_lexicon, respell
 from lightning_tts.training.callbacks import alignment
@@ -199,7 +200,9 @@ def test_a_warning_advises_only_what_is_not_set(curt_voice, tones):
 
     assert "aligner_weight" not in advice() and "reduction_factor" not in advice()
     assert "set model.aligner_weight=0.05;" in advice("model.aligner_weight=0")
-    assert "init_from" in advice() and "init_from" not in advice(f"model.init_from={curt_voice}")
+    assert "init_from" in advice() and "init_from" not in alignment._advice(
+        Tacotron2Config(init_from="x")
+    )
 
 
 def test_int8_speech_is_near_that_of_the_full_weights_and_is_not_the_same(tmp_path):

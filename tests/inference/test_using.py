@@ -23,7 +23,6 @@ from support import (
 
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.examples import Example
-from lightning_tts.decoding import search
 from lightning_tts.decoding.words import find_words
 from lightning_tts.evaluation.free_running import FreeRunningScorer
 from lightning_tts.evaluation.whisper_judge import WhisperRecognizer, has_digit_or_sign
@@ -31,6 +30,7 @@ from lightning_tts.inference import Recognizer, Voice
 from lightning_tts.inference.loading import load_model
 from lightning_tts.models.ctc.network import CTCModel
 from lightning_tts.models.tacotron2.network import Postnet, Tacotron2
+from lightning_tts.tasks import CTCTask
 from lightning_tts.text.symbols import Symbols
 
 
@@ -82,9 +82,9 @@ def test_a_long_text_is_spoken_a_few_sentences_at_a_time(baseline_tts, monkeypat
     voice, real, sizes = Voice.load(baseline_tts.folder), Tacotron2.generate, []
     voice._network.decoder.stop.bias.data.fill_(99)
 
-    def counting(self, tokens, *rest, **options):
-        sizes.append(len(tokens))
-        return real(self, tokens, *rest, **options)
+    def counting(self, batch, *rest, **options):
+        sizes.append(len(batch.tokens))
+        return real(self, batch, *rest, **options)
 
     monkeypatch.setattr(Tacotron2, "generate", counting)
     chunks = voice.stream("Abc. " * 40)
@@ -203,7 +203,7 @@ def test_a_bad_file_among_many_is_named_and_the_rest_go_on(baseline_asr, tones, 
 @with_baseline_asr
 def test_words_get_times_and_subtitles(baseline_asr, tones, monkeypatch):
     path = [0, 2, 2, 0, 2, 3, 1] + [0] * 43 + [4]
-    monkeypatch.setattr(search, "greedy_path", lambda _: path)
+    monkeypatch.setattr(CTCTask, "decode", lambda *_: path)
     result = invoke("transcribe", baseline_asr.folder, tones / "wavs/clip0.wav", "--format=srt")
     assert (
         result.stdout.split()

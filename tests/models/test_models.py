@@ -140,15 +140,17 @@ class HostReads(TorchDispatchMode):
 def test_a_voices_training_step_never_waits_for_the_device_unless_it_has_an_aligner(
     recompute, monkeypatch
 ):
-    def reads(**settings):
+    aided, aligning = tiny_tacotron(**EVERY_AID), tiny_tacotron(aligner_weight=0.1)
+
+    def reads(model):
         with HostReads() as found:
-            loss_of(tiny_tacotron(**settings).double(), random_batch(), recompute).sum().backward()
+            loss_of(model.double(), random_batch(), recompute).sum().backward()
         return found.names
 
     monkeypatch.setattr(torch.Tensor, "tolist", None)  # which on a CPU is no operator
     monkeypatch.setattr(torch.Tensor, "cpu", None)
-    assert reads(**EVERY_AID) == []
-    assert reads(aligner_weight=0.1)
+    assert reads(aided) == []
+    assert reads(aligning)
 
 
 def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():

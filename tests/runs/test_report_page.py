@@ -149,7 +149,7 @@ def test_reporting_pruning_and_resuming_read_no_more_of_a_longer_run(
                     print(line.replace('"step": 0', f'"step": {step}'), file=file)
         monkeypatch.setattr(logs, "json", parser := mock.Mock(wraps=json))
         run.metrics.forget_after(steps - 1)
-        run.checkpoints.prune(config, "cer", "min")
+        run.checkpoints.prune(config.checkpoint.keep, "cer", "min")
         ReportPage(run, config, corpus, ["train"]).write()
         assert f"Step {steps - 1:,} of" in run.report_file.read_text(encoding="utf-8")
         return parser.loads.call_count

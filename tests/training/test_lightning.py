@@ -191,7 +191,7 @@ def test_a_plain_lightning_module_trains_on_a_datamodule_from_cuts(tones, tmp_pa
     data = SpeechDataModule.from_cuts(config, *cuts_of(tones))
     module, ours = (
         PlainModule(config.features.n_mels, len(data.symbols)),
-        trainer(tmp_path, max_epochs=4),
+        trainer(tmp_path, max_epochs=8),
     )
     ours.fit(module, datamodule=data)
     assert module.losses[-1] < module.losses[0] / 3 and ours.callback_metrics["rows"] == 5

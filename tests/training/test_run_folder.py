@@ -55,9 +55,12 @@ def test_a_setting_that_would_change_the_run_is_named_and_refused(run, tones, ch
     assert contents(run.path) == before
 
 
-def test_other_presets_are_not_taken_for_changed_defaults(run, tones):
-    with pytest.raises(UserError, match="use_dropout was False"):
-        begin(run, tones, presets=["small"])
+def test_a_preset_that_is_left_out_stays_and_a_new_one_that_changes_the_model_is_refused(
+    run, tones
+):
+    assert not begin(run, tones, presets=["small"]).model.use_dropout
+    with pytest.raises(UserError, match="encoder was conformer"):
+        begin(run, tones, presets=["small", "deepspeech2"])
 
 
 def test_a_corpus_may_move_or_be_touched_and_is_then_found_where_it_is(run, tones, tmp_path):
@@ -67,7 +70,8 @@ def test_a_corpus_may_move_or_be_touched_and_is_then_found_where_it_is(run, tone
         u.audio.path.startswith(str(moved)) for u in PreparedCorpus.load(run.corpus_file).utterances
     )
     os.utime(moved / "wavs/clip3.wav", (1, 1))
-    assert begin(run, moved).memory.limit is None
+    assert begin(run, moved).memory.limit == "1GB"
+    assert begin(run, moved, "memory.limit=null").memory.limit is None
 
 
 def test_files_with_their_old_size_and_time_are_not_read_again(run, tones, monkeypatch):
@@ -120,7 +124,7 @@ def test_a_run_whose_checkpoints_were_deleted_keeps_its_model(run, tones):
     assert contents(run.path) == before
 
 
-def test_max_epochs_sets_the_steps_and_the_schedule_which_a_longer_run_keeps(tones, tmp_path):
+def test_max_epochs_sets_the_steps_and_the_schedule_which_a_longer_run_stretches(tones, tmp_path):
     run, settings = (
         RunFolder(tmp_path),
         [f"data.root={tones}", f"run.dir={tmp_path}", "data.max_duration=99"],
@@ -136,7 +140,7 @@ def test_max_epochs_sets_the_steps_and_the_schedule_which_a_longer_run_keeps(ton
 
     assert steps(30) == (30, 30, 3)  # The whole corpus is one update.
     write_checkpoint({}, run.checkpoints.path(1))
-    assert steps(30) == (30, 30, 3) and steps(50) == (50, 30, 3)
+    assert steps(30) == (30, 30, 3) and steps(50) == (50, 50, 3)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -144,8 +148,9 @@ def test_the_best_and_the_averaged_checkpoints_do_not_depend_on_the_clock(run, t
     config = tiny_config("an4", tones, "trainer.max_steps=42", "checkpoint.keep=3")
     by_the_clock = random.Random(seed).sample(range(1, 42), 10 * seed)
     for step in sorted({*by_the_clock, *range(4, 42, 4), 42}):
-        cer = {12: 10}.get(step, 50) if step % 4 == 0 or step == 42 else 1  # as at trainer.max_time
-        run.metrics.append({"step": step, "split": "dev", "cer": cer, "loss": 1.0})
+        is_scheduled = step % 4 == 0 or step == 42  # The others are as at trainer.max_time.
+        line = {"cer": {12: 10}.get(step, 50) if is_scheduled else 1, "scheduled": is_scheduled}
+        run.metrics.append({"step": step, "split": "dev", "loss": 1.0} | line)
         write_checkpoint({}, run.checkpoints.path(step))
         run.checkpoints.prune(config.checkpoint.keep, "cer", "min")
     assert run.checkpoints.averaged_steps(config.checkpoint.keep) == [36, 40, 42]
@@ -194,7 +199,7 @@ class Planted:
 def test_a_checkpoint_is_never_unpickled_freely_and_a_newer_format_is_refused(tmp_path, capsys):
     for content, message in [
         (Planted(), "not a lightning-tts"),
-        ({"format_version": 2}, "upgrade"),
+        ({"format_version": 3}, "upgrade"),
     ]:
         torch.save({"lightning_tts": content}, tmp_path / "a.ckpt")
         with pytest.raises(UserError, match=message):

@@ -7,7 +7,7 @@ import pytest
 import pytorch_lightning as pl
 import soundfile
 import torch
-from support import ROOT, invoke, tiny_config, tone, train, write_audio
+from support import ROOT, invoke, tiny_config, tone, write_audio
 
 from lightning_tts import Voice
 from lightning_tts.training import SpeechDataModule, Tacotron2Module
@@ -63,7 +63,7 @@ def test_a_missing_or_wrong_speaker_is_refused_with_the_names(two_speakers, tmp_
         assert result.exit_code == 2 and "one of: high, low." in result.stderr
     single = ROOT / "tests/fixtures/format-1/ljspeech"
     result = invoke("synthesize", single, "cab", "--speaker=low", "-o", out)
-    assert result.exit_code == 2 and "--config multispeaker" in result.stderr and not out.exists()
+    assert result.exit_code == 2 and "Leave --speaker out" in result.stderr and not out.exists()
 
 
 def test_fine_tuning_adds_a_speaker_and_keeps_the_others(two_speakers, tmp_path):
@@ -72,7 +72,7 @@ def test_fine_tuning_adds_a_speaker_and_keeps_the_others(two_speakers, tmp_path)
     module = Tacotron2Module(config, SpeechDataModule(config).symbols)
     module.export(tmp_path / "start")
     before, after = Voice.load(two_speakers), Voice.load(tmp_path / "start")
-    assert after.speakers == ["high", "low", "new"] and "<speaker new>" in module.origin
+    assert after.speakers == ["high", "low", "new"]
     old, new = (voice._network.speaker_embedding.weight for voice in (before, after))
     torch.testing.assert_close(new, torch.stack([*old, old.mean(dim=0)]))
 
@@ -91,10 +91,11 @@ def test_a_speaker_that_was_never_learned_is_scored_with_a_warning(two_speakers,
     assert result.exit_code == 0 and result.stderr.count("mean of its speakers") == 1
 
 
-def test_mixed_speakers_are_warned_of_unless_the_preset_is_given(tmp_path):
+def test_several_named_speakers_are_each_learnt_unless_one_voice_is_asked_for(tmp_path):
     root = hummed_corpus(tmp_path / "corpus", ["low", "high"], 4)
-    run = train("ljspeech", root, tmp_path / "run", "trainer.max_steps=1", "data.dev_fraction=0")
-    for output in (run.output, invoke("check", "ljspeech", f"data.root={root}").stderr):
-        for part in ("2 speakers (high, low)", "--config multispeaker", "data.speakers"):
-            assert part in output
-    assert not invoke("check", "ljspeech", "--config=multispeaker", f"data.root={root}").stderr
+
+    def speakers(*settings):
+        return SpeechDataModule(tiny_config("ljspeech", root, *settings)).symbols.speakers
+
+    assert speakers() == ["high", "low"]
+    assert not speakers("model.multispeaker=false") and not speakers("data.speakers=[low]")

@@ -118,7 +118,7 @@ class Reporter(pl.Callback):
             metrics = module.last_metrics | sample_metrics
             position = {"step": module.task.step, "epoch": module.epoch_start.epoch, "split": "dev"}
             basis = {
-                "dev_set": digest([(x["id"], x["text"]) for x in module.last_records]),
+                "dev_set": int(digest([(x["id"], x["text"]) for x in module.last_records])[:8], 16),
                 "scheduled": is_validation_step(module.config, module.task.step),
             }
             self.run.metrics.append(position | metrics | basis)
