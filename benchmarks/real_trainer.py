@@ -26,7 +26,7 @@ from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.launch.placement import Placement
 from lightning_tts.launch.start import opened_run
 from lightning_tts.tasks import make_task
-from lightning_tts.training.batch_sizing.finder import prepare_search
+from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
 from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.fit import fit
 from lightning_tts.training.micro_step import MicroStep
@@ -64,7 +64,7 @@ def drawn_search(
         for number, (seconds, text) in enumerate(zip(durations, texts, strict=True))
     ]
     step, corpus = module.micro_step._replace(device=DEVICE), PreparedCorpus(utterances=train)
-    return prepare_search(step, corpus, module.configure_optimizers(), ranks, module.report)
+    return MicroBatchFinder(step, corpus, module.configure_optimizers(), ranks, module.report)
 
 
 def one_epoch(recipe: str, durations: Sequence[float], *overrides: str) -> tuple[float, float]:

@@ -29,6 +29,7 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 |---|---|
 | `small` | The recipe's model at a size that a laptop's CPU trains |
 | `exact` | No dropout, fp32 and deterministic kernels, so two runs can be compared step by step |
+| `reproducible` | The final weights are [the same to the bit](devices.md#the-same-weights-to-the-bit) on any memory and number of devices |
 | `tune` | A short, gentle schedule for a voice that [starts from `model.init_from`](voices.md#from-little-data) |
 | `english-small` | Added after `tune` when that voice is `model.init_from`: three frames a step, and losses that sharpen the spectrogram |
 | `multispeaker` | A voice with an embedding for [each speaker](voices.md#several-speakers) |

@@ -214,6 +214,12 @@ class TrainerConfig:
         choices=("auto", "32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed"),
     )
     deterministic: bool = setting(False, "Deterministic kernels and no TF32.")
+    reproducible: bool = setting(
+        False, "The same weights to the bit, whatever the limit, the devices and the faults."
+    )
+    part_seconds: float | None = setting(
+        None, "With that, the padded audio in one batch; by default the longest utterance.", above=0
+    )
     validate_every_n_steps: int = setting(1000, "Updates between validations.", least=1)
     align_by_step: int = setting(
         10_000, "A voice that has not aligned by then is warned of.", least=1
@@ -240,6 +246,11 @@ class TrainerConfig:
 class MemoryConfig:
     limit: str | None = setting(
         None, "Per device: `2GB`, `1500MB` or a fraction such as `0.8`; `2GB,1GB` by device."
+    )
+    offload: str = setting(
+        "auto",
+        "Keep the model's blocks on the host; `auto` does so if it would not fit otherwise.",
+        choices=("auto", "true", "false"),
     )
 
 

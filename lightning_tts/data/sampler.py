@@ -19,6 +19,7 @@ from lightning_tts.corpora.corpus import Utterance, source_prefix
 # Durations are jittered by this part before sorting, so an utterance meets new neighbours in each
 # epoch. It is also about the padding that results.
 _JITTER = 0.03
+_ROW_SECONDS = 0.2  # what a row of a part costs in memory, whatever its length
 
 
 class EpochStart(NamedTuple):
@@ -190,14 +191,26 @@ def resolve_max_epochs(
         optim.warmup_steps = optim.decay_steps // 10
 
 
-def plan_parts(seconds: np.ndarray, part_size: int | None) -> list[np.ndarray] | None:
+def plan_parts(
+    seconds: np.ndarray, part_size: int | None, part_seconds: float | None
+) -> list[np.ndarray] | None:
     """Cut an update, longest first, into parts that every memory and device count computes whole.
 
     Returns each part's positions in `seconds`, or None if the update may be split anywhere.
     """
+    if part_seconds and not part_size:
+        part_size = int((part_seconds + _ROW_SECONDS) / (seconds.max() + _ROW_SECONDS)) or 1
     if part_size is None:
         return None
     return np.array_split(np.arange(len(seconds)), -(-len(seconds) // part_size))
+
+
+def resolve_part_seconds(config: Config, utterances: Sequence[Utterance]) -> float | None:
+    """`trainer.part_seconds` for this training set, or None if the run is not reproducible."""
+    if not config.trainer.reproducible:
+        return None
+    longest = max(utterance.duration for utterance in utterances) / min(config.augment.speeds)
+    return config.trainer.part_seconds or longest
 
 
 class Sharding(NamedTuple):
@@ -207,13 +220,14 @@ class Sharding(NamedTuple):
     num_ranks: int = 1
     part_size: int | None = None  # see `Task.part_size`
     fills_idle_ranks: bool = False  # with the last utterance or part, once more
+    part_seconds: float | None = None  # see `resolve_part_seconds`
 
     def shard(
         self, members: list[Utterance], speeds: np.ndarray, update: UpdateInfo | None = None
     ) -> ShardSpec:
         """This rank's share of the members."""
         seconds = np.array([utterance.duration for utterance in members]) / speeds
-        planned = plan_parts(seconds, self.part_size)
+        planned = plan_parts(seconds, self.part_size, self.part_seconds)
         parts = planned or np.arange(len(members))[:, None]
         shares = balance_across_ranks([seconds[x].sum() for x in parts], self.num_ranks)
         numbers = shares[self.rank] or [len(parts) - 1] * self.fills_idle_ranks

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 def device_of(network: nn.Module) -> torch.device:
     """Where its weights are."""
-    return next(network.parameters()).device
+    return getattr(network, "offloaded_to", None) or next(network.parameters()).device
 
 
 def seed_torch(device: torch.device, seed: int) -> None:
@@ -28,6 +28,17 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         seed_torch(device, seed)
         yield
+
+
+@contextmanager
+def kept_modes(network: nn.Module) -> Iterator[None]:
+    """Each layer is afterwards in training or eval mode, as it was."""
+    modes = {layer: layer.training for layer in network.modules()}
+    try:
+        yield
+    finally:
+        for layer, was_training in modes.items():
+            layer.training = was_training
 
 
 def length_mask(lengths: Tensor, size: int) -> Tensor:
@@ -92,10 +103,25 @@ def ctc_losses(log_probs: Tensor, *tokens_and_lengths: Tensor, zero_infinity: bo
     return losses.to(log_probs.device)
 
 
+_recomputation: list[str] = []  # no thread's own, since backward has threads of its own
+
+
+@contextmanager
+def same_graph(recompute: bool) -> Iterator[None]:
+    """Within, `recomputed` builds one graph whether it recomputes or not, so the bits are equal."""
+    _recomputation.append("on" if recompute else "off")
+    try:
+        yield
+    finally:
+        _recomputation.pop()
+
+
 def recomputed(function: Callable[..., Any], *inputs: Any) -> Any:
     """`function(*inputs)`, keeping nothing for backward but the inputs."""
-    if not torch.is_grad_enabled():
+    if not torch.is_grad_enabled() or _recomputation == ["off"]:
         return function(*inputs)
+    if _recomputation:
+        return checkpoint(function, *inputs, use_reentrant=False)
     # The reentrant kind adds each call's weight gradients straight into `.grad`; the other holds a
     # second copy of them until backward ends. It needs one input that asks for a gradient.
     anchor = torch.empty(0, requires_grad=True)

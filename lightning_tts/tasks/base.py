@@ -17,6 +17,7 @@ from lightning_tts.config.schema import Config, ModelConfig
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.data.augment import mask_spectrogram
 from lightning_tts.errors import UserError
+from lightning_tts.memory.offload import listed_blocks
 from lightning_tts.model_files.description import Description
 from lightning_tts.models.batch import Batch
 from lightning_tts.optim.optimizers import make_optimizer
@@ -189,6 +190,13 @@ class Task(Generic[Network]):
         linears = [x for x in network.modules() if isinstance(x, nn.Linear)]
         heads = [x for x in linears if x.out_features == len(self.symbols)] + linears[-1:]
         return heads + [x for x in network.modules() if isinstance(x, nn.Embedding)]
+
+    def offloaded_blocks(self, network: Network) -> Iterable[nn.Module]:
+        """The layers that may be kept on the host: by default the members of its module lists.
+
+        A block's weights must be used within its own `forward` alone.
+        """
+        return listed_blocks(network)
 
     def configure_optimizer(self, network: Network) -> Any:
         """One optimizer, which `optim`'s schedule then drives; or one with a scheduler of its own,

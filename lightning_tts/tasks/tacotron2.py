@@ -112,6 +112,9 @@ class Tacotron2Task(Task[Tacotron2]):
         names = "embedding", "frames"
         return [layer for name, layer in network.named_modules() if name.endswith(names)]
 
+    def offloaded_blocks(self, network: Tacotron2) -> Iterable[nn.Module]:
+        return ()  # The decoder uses its layers' weights itself, and all of them at every step.
+
     def speak(self, network: Tacotron2, batch: Batch) -> list[Speech]:
         """Each row's log-mels and attention."""
         return network.generate(batch, self.attention_window)

@@ -1,12 +1,13 @@
 """The task of a pretrained encoder of the wav2vec2 family."""
 
 import random
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_tts.data.augment import mask_spectrogram
 from lightning_tts.model_files.hub import kept_in_export
@@ -69,6 +70,9 @@ class Wav2Vec2Task(CTCTask):
 
     def encode_wave(self, network: CTCNetwork, wave: Tensor) -> Tensor:
         return cast(Wav2Vec2Network, network).encode_whole(self._standardized(wave))
+
+    def offloaded_blocks(self, network: CTCNetwork) -> Iterable[nn.Module]:
+        return cast(Wav2Vec2Network, network).body.encoder.layers
 
     def configure_optimizer(self, network: CTCNetwork) -> Any:
         def rate_factor(weight_name: str) -> float:

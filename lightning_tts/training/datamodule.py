@@ -25,6 +25,7 @@ from lightning_tts.data.sampler import (
     ShardSpec,
     make_sampler,
     resolve_max_epochs,
+    resolve_part_seconds,
 )
 from lightning_tts.errors import RunError, UserError, warn, warn_once
 from lightning_tts.launch.group import rank_and_world_size
@@ -131,7 +132,10 @@ class SpeechDataModule(pl.LightningDataModule):
     @property
     def _sharding(self) -> Sharding:
         # Other modules cannot take a step on nothing, so there an idle rank repeats an utterance.
-        return Sharding(*rank_and_world_size(), self._task.part_size, not self._speech_module)
+        seconds = resolve_part_seconds(self.config, self.corpus.train)
+        return Sharding(
+            *rank_and_world_size(), self._task.part_size, not self._speech_module, seconds
+        )
 
     def _load_for_scoring(self, utterances: list[Utterance]) -> Iterable[Any]:
         specs = self._sharding.scoring_shards(utterances, self.config)

@@ -1,15 +1,17 @@
 """Forward and backward on one micro-batch, for training and for the trials before it."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from lightning_tts.data.examples import Example, collate
-from lightning_tts.models.layers import seed_torch
+from lightning_tts.models.layers import same_graph, seed_torch
 from lightning_tts.tasks import Task
 
+Losses = dict[str, Tensor]
 AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}  # by precision
 
 
@@ -28,17 +30,20 @@ class MicroStep(NamedTuple):
 
     def backpropagate(
         self, micro_batch: Sequence[Example], recompute: bool, scale: Tensor | float = 1.0
-    ) -> dict[str, Tensor]:
+    ) -> Losses:
         """Add its gradient to the weights'. Returns the sum of each loss."""
         kind, dtype = self.device.type, self.autocast_type
         if micro_batch[0].part is not None:  # A part is the same anywhere, so its draws can be too.
             seed_torch(self.device, micro_batch[0].seed)
-        # Uncached, or half-precision copies of all the weights would outlive the micro-batch.
-        with torch.autocast(kind, dtype, enabled=dtype is not None, cache_enabled=False):
-            batch = collate(micro_batch, self.device)
-            losses = self.task.compute_losses(self.network, batch, recompute)
-        with torch.autocast(kind, enabled=False):
-            (losses["loss"].sum() * scale).backward()
+        # A network that is told to recompute also cuts its work up, which rounds differently.
+        is_reproducible = self.task.config.trainer.reproducible
+        with same_graph(recompute) if is_reproducible else nullcontext():
+            # Uncached, or half-precision copies of all the weights would outlive the micro-batch.
+            with torch.autocast(kind, dtype, enabled=dtype is not None, cache_enabled=False):
+                batch = collate(micro_batch, self.device)
+                losses = self.task.compute_losses(self.network, batch, recompute or is_reproducible)
+            with torch.autocast(kind, enabled=False):
+                (losses["loss"].sum() * scale).backward()
         return {name: values.detach().sum() for name, values in losses.items()}
 
     def clear_gradients(self) -> None:

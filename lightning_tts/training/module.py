@@ -30,6 +30,7 @@ from lightning_tts.files import digest
 from lightning_tts.launch.group import gather, rank_and_world_size
 from lightning_tts.memory.budget import claim_memory
 from lightning_tts.memory.micro_batches import MicroBatcher
+from lightning_tts.memory.offload import is_offloaded, step_host_weights
 from lightning_tts.model_files.checkpoint import (
     CHECKPOINT_FORMAT_VERSION,
     describe_checkpoint,
@@ -37,7 +38,7 @@ from lightning_tts.model_files.checkpoint import (
 )
 from lightning_tts.model_files.description import OWN_KEY
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.layers import seed_torch, seeded
+from lightning_tts.models.layers import kept_modes, seed_torch, seeded
 from lightning_tts.optim.muon import Muon
 from lightning_tts.optim.optimizers import learning_rate, make_optimizer
 from lightning_tts.registry import is_built_in
@@ -47,10 +48,12 @@ from lightning_tts.tasks import Task, make_task
 from lightning_tts.tasks.base import Metrics, Record
 from lightning_tts.tasks.records import score_examples
 from lightning_tts.text.symbols import Symbols
-from lightning_tts.training.batch_sizing.finder import prepare_search
+from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
 from lightning_tts.training.datamodule import SpeechDataModule
-from lightning_tts.training.micro_step import AUTOCAST_TYPES, MicroStep
+from lightning_tts.training.gradients import FixedPointSum, GradientSum, clip_gradients
+from lightning_tts.training.micro_step import AUTOCAST_TYPES, Losses, MicroStep
 from lightning_tts.training.position import set_position
+from lightning_tts.training.strategies import SpeechDDPStrategy
 
 
 class SpeechModule(pl.LightningModule):
@@ -83,6 +86,7 @@ class SpeechModule(pl.LightningModule):
                 self.task.load_pretrained(self.model, config.model.init_from)
         self.batcher = MicroBatcher(report=self.report)
         self.batch_size = 0
+        self.uses_ddp = True  # Otherwise, on several devices, the module sums the gradients.
         self.memory_limit = config.memory.limit
         self.budget_bytes = 0  # what `setup` has made of that
         self.autocast_type: torch.dtype | None = None
@@ -96,6 +100,7 @@ class SpeechModule(pl.LightningModule):
         self._skipped_in_a_row = 0
         self._named_unusable: set[str] = set()
         self._max_tuned_rows = math.inf
+        self._optimizer_state: dict[str, Any] | None = None
         self._has_outer_layers_by_name = False
 
     @property
@@ -114,6 +119,15 @@ class SpeechModule(pl.LightningModule):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The network's."""
         return self.model(*args, **kwargs)
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        """An offloaded network stays as it lies."""
+        network = self.model
+        self.model = torch.nn.Identity() if is_offloaded(network) else network
+        try:
+            return super().to(*args, **kwargs)
+        finally:
+            self.model = network
 
     def predict(self, batch: Batch) -> list[Any]:
         """What `trainer.predict` gives for each row: by default the task's scores."""
@@ -137,21 +151,33 @@ class SpeechModule(pl.LightningModule):
             raise UserError(f"{type(self).__name__} needs datamodule=SpeechDataModule(config).")
         # Other devices have no meter, and rely on retries alone.
         if not self.budget_bytes and trainer.strategy.root_device.type in ("cpu", "cuda"):
-            self._find_limits(data)
+            with kept_modes(self.model):
+                if not self.model.training:  # cuDNN's RNNs have no backward in eval mode.
+                    self.model.train()
+                self._find_limits(data)
 
     def _find_limits(self, data: SpeechDataModule) -> None:
         trainer: Any = self.trainer
         device = trainer.strategy.root_device
         budget = claim_memory(self.memory_limit, device, trainer.local_rank, trainer.num_devices)
-        search = prepare_search(
+        search = MicroBatchFinder(
             self.micro_step._replace(device=device),
             data.corpus,
             self.configure_optimizers(),
             trainer.world_size,
             self.report,
             sum(isinstance(callback, WeightAveraging) for callback in trainer.callbacks),
+            trainer.num_devices,
         )
         limits = search.find(budget)
+        self.uses_ddp = all(gather(search.resident.has_ddp_copy and not is_offloaded(self.model)))
+        if trainer.world_size > 1 and not (
+            self.uses_ddp or isinstance(trainer.strategy, SpeechDDPStrategy)
+        ):
+            raise UserError(
+                "a run that is reproducible, offloaded or too large for DDP's buckets sums its "
+                "gradients itself, which Lightning's own DDP rules out. Use train_recipe."
+            )
         self.batcher, self.budget_bytes = MicroBatcher(limits, self.report), budget
         if any(isinstance(callback, BatchSizeFinder) for callback in trainer.callbacks):
             rows = min(limits.max_recomputed_frames / search.row_cost, len(data.corpus.train))
@@ -180,6 +206,9 @@ class SpeechModule(pl.LightningModule):
 
     def on_train_start(self) -> None:
         require_finite(self.model.state_dict(), self.trainer.ckpt_path or "the model")
+        if self._optimizer_state:
+            self.trainer.optimizers[0].load_state_dict(self._optimizer_state)
+            self._optimizer_state = None
         self._set_rates()
 
     def on_train_batch_end(self, *_: Any) -> None:
@@ -209,14 +238,8 @@ class SpeechModule(pl.LightningModule):
         self.task.step, self.epoch_start = update.step, update.epoch_start
         scheduled = self.task.follow_schedule(self.model)
         self._report_unusable(shard)
-        divisor, scaler = self.task.loss_divisor(update.utterances), self._scaler()
-        # DDP averages over the ranks, and the sum is wanted.
-        scale = torch.tensor(self.trainer.world_size / divisor, device=self.device)
-        work = partial(
-            self.micro_step.backpropagate, scale=scaler.scale(scale) if scaler else scale
-        )
-        sums = self.batcher.run(shard.examples, work, begin=self._begin_attempt)
-        self.batcher.count_update()
+        divisor = self.task.loss_divisor(update.utterances)
+        sums = self._accumulate_gradients(shard.examples, divisor)
 
         own = [{name: x.item() for name, x in part.items()} for part in sums]
         by_rank, unusable = zip(*gather((own, set(shard.unusable))), strict=True)
@@ -239,9 +262,24 @@ class SpeechModule(pl.LightningModule):
             **scheduled,
         }
         loss = torch.tensor(self._losses["loss"], device=self.device, requires_grad=True)
-        if self.trainer.world_size == 1:
+        if self.trainer.world_size == 1 or not self.uses_ddp:
             return loss
         return loss + 0 * torch.stack([weight.sum() for weight in self.micro_step.weights]).sum()
+
+    def _accumulate_gradients(self, examples: list[Example], divisor: float) -> list[Losses]:
+        scaler = self._scaler()
+        # DDP averages over the ranks, and the sum is wanted.
+        weight = (self.trainer.world_size if self.uses_ddp else 1) / divisor
+        scale = torch.tensor(weight, device=self.device)
+        total = GradientSum(self.micro_step, scaler.scale(scale) if scaler else scale)
+        if self.config.trainer.reproducible:
+            loss_scale = scaler.get_scale() if scaler else 1.0
+            total = FixedPointSum(total.step, total.scale, len(self._update.utterances), loss_scale)
+        sums = self.batcher.run(examples, total.add, partial(total.clear, self._dropout_seed))
+        self.batcher.count_update()
+        if not self.uses_ddp:
+            total.reduce()
+        return sums
 
     def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
         """Lightning calls this after `training_step`, when the gradients are already there."""
@@ -254,9 +292,11 @@ class SpeechModule(pl.LightningModule):
         scaler = self._scaler()
         if scaler and optimizer.defaults.get("fused"):
             scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimizer.
-        norm = float(
-            torch.nn.utils.clip_grad_norm_(self.micro_step.weights, self.config.optim.clip_norm)
-        )
+        weights, max_norm = self.micro_step.weights, self.config.optim.clip_norm
+        if self.config.trainer.reproducible:
+            norm = clip_gradients(weights, max_norm, self.device)
+        else:  # with a few kernels for all weights
+            norm = float(torch.nn.utils.clip_grad_norm_(weights, max_norm))
         self.last_update |= {"grad_norm": norm, "learning_rate": optimizer.param_groups[0]["lr"]}
         names = *self._losses, "grad_norm", "learning_rate"
         self._log("train", {name: self.last_update[name] for name in names})
@@ -266,8 +306,18 @@ class SpeechModule(pl.LightningModule):
             self._skip_update("none of its audio could be read")
         elif not (math.isfinite(self.last_update["loss"]) and is_finite):
             self._skip_update("its loss or gradient is not finite")
-        else:
+        elif math.isfinite(norm):
             self._skipped_in_a_row = 0
+            if is_offloaded(self.model) and self.device.type == "cuda":
+                step_host_weights(optimizer, self.device)
+        else:
+            self._report_overflow(scaler.get_scale())
+
+    def _report_overflow(self, scale: float) -> None:
+        """The scale is halved each time, and at 1 an overflow counts as a skipped update."""
+        self.last_update["overflow"] = True
+        if self.global_rank == 0:
+            self.report("overflow", f"fp16 overflowed at a loss scale of {scale:g}; update dropped")
 
     def _skip_update(self, why: str) -> None:
         self.model.zero_grad(set_to_none=True)  # The optimizer leaves such weights alone.
@@ -292,7 +342,7 @@ class SpeechModule(pl.LightningModule):
 
     def validation_step(self, shard: Shard, batch_idx: int) -> None:
         self._report_unusable(shard)
-        self._seed_dropout()
+        seed_torch(self.device, self._dropout_seed)
         work = partial(score_examples, self.task, self.model)
         self.last_records += self.batcher.map(shard.examples, work)
 
@@ -328,14 +378,11 @@ class SpeechModule(pl.LightningModule):
 
     def gives_finite_loss(self, example: Example) -> bool:
         """Weights that have diverged may still be finite themselves."""
-        modes = {layer: layer.training for layer in self.model.modules()}
-        with seeded(self.device, 0):
+        with seeded(self.device, 0), kept_modes(self.model):
             work = partial(score_examples, self.task, self.model.eval())
             record, *_ = self.batcher.map(
                 [example._replace(part=0)] * (self.task.part_size or 1), work
             )
-        for layer, was_training in modes.items():
-            layer.training = was_training
         return math.isfinite(record["loss"]) and are_finite(self.model.state_dict())
 
     # Storing and reporting
@@ -363,6 +410,11 @@ class SpeechModule(pl.LightningModule):
         )
         if self._trainer and "loops" in checkpoint:
             data = self.trainer.datamodule  # type: ignore[attr-defined]
+            if is_offloaded(self.model):  # Lightning would put all of the state on the device.
+                (self._optimizer_state,), checkpoint["optimizer_states"] = (
+                    checkpoint["optimizer_states"],
+                    [],
+                )
             data.known_epoch = self.epoch_start
             set_position(checkpoint, next(data.sampler.updates(self.task.step, self.epoch_start)))
         self.task.follow_schedule(self.model)
@@ -383,7 +435,7 @@ class SpeechModule(pl.LightningModule):
         rank, _ = rank_and_world_size()
         if self.events:
             self.events.record(event, self.task.step, rank, cause, **more)
-        if event != "limit":
+        if event not in ("limit", "overflow"):
             warn(f"step {self.task.step}, rank {rank}: {textwrap.shorten(cause, 600)}")
 
     def _report_unusable(self, shard: Shard) -> None:
@@ -393,13 +445,10 @@ class SpeechModule(pl.LightningModule):
                 "skip", f"going on without {name}: {shard.unusable[name]}", utterances=[name]
             )
 
-    def _begin_attempt(self) -> None:
-        self.micro_step.clear_gradients()
-        self._seed_dropout()
-
-    def _seed_dropout(self) -> None:
-        seed = int(digest([self.config.seed, self.task.step, self.global_rank]), 16)
-        seed_torch(self.device, seed)
+    @property
+    def _dropout_seed(self) -> int:
+        """For networks that draw from torch's generator."""
+        return int(digest([self.config.seed, self.task.step, self.global_rank]), 16)
 
     def _scaler(self) -> Any:
         return getattr(self.trainer.precision_plugin, "scaler", None)

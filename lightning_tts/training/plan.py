@@ -19,7 +19,7 @@ from lightning_tts.errors import UserError, warn
 from lightning_tts.launch.devices import choose_precision
 from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES, claim_memory
 from lightning_tts.memory.micro_batches import ExampleSize, Limits, MicroBatcher
-from lightning_tts.training.batch_sizing.finder import prepare_search
+from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
 from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.built_in_modules import make_module
 from lightning_tts.training.callbacks.progress import time_limit_advice
@@ -43,7 +43,7 @@ def make_plan(
     module, train = make_module(config, data.symbols), data.corpus.train
     autocast_type = AUTOCAST_TYPES.get(choose_precision(config.trainer.precision, device))
     step = MicroStep(module.task, module.model, device, autocast_type)
-    search = prepare_search(
+    search = MicroBatchFinder(
         step, data.corpus, module.configure_optimizers(), num_ranks, module.report
     )
     result: dict[str, Any] = {

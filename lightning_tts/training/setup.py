@@ -24,7 +24,10 @@ def configure_process(config: Config, num_processes: int) -> None:
     for float_type in (np.float32, np.float64):
         np.finfo(float_type)  # NumPy 1 measures these once, and warns if denormals are off by then.
     torch.set_flush_denormal(True)  # Sharp attention is full of denormals, which are very slow.
-    if config.trainer.deterministic:
+    if config.trainer.reproducible:
+        torch.set_num_threads(1)  # Threads change how a sum is split,
+        torch.backends.cudnn.enabled = False  # and free memory which algorithm cuDNN takes.
+    if config.trainer.deterministic or config.trainer.reproducible:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]

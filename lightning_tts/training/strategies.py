@@ -9,18 +9,27 @@ from pytorch_lightning.plugins.precision import MixedPrecision
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 from torch import Tensor
 from torch.futures import Future
+from torch.nn.parallel import DistributedDataParallel
 
 from lightning_tts.launch.group import reduces_through_host
 from lightning_tts.launch.placement import Placement
 
 
-class HostDDPStrategy(DDPStrategy):
+class SpeechDDPStrategy(DDPStrategy):
+    """Leaves a module unwrapped if it sums its own gradients."""
+
+    def configure_ddp(self) -> None:
+        if getattr(self.lightning_module, "uses_ddp", True):
+            super().configure_ddp()
+
+
+class HostDDPStrategy(SpeechDDPStrategy):
     """Copies gradients and metrics to the host to reduce them."""
 
     def configure_ddp(self) -> None:
         super().configure_ddp()
-        model: Any = self.model
-        model.register_comm_hook(None, _average_on_host)
+        if isinstance(self.model, DistributedDataParallel):
+            self.model.register_comm_hook(None, _average_on_host)
 
     def reduce(self, tensor: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(tensor, Tensor):
@@ -49,7 +58,7 @@ def hardware_settings(
         settings["precision"] = precision
     if placement.world_size == 1:
         return settings | {"strategy": SingleDeviceStrategy(device), "devices": 1}
-    kind = HostDDPStrategy if reduces_through_host(device) else DDPStrategy
+    kind = HostDDPStrategy if reduces_through_host(device) else SpeechDDPStrategy
     strategy = kind(parallel_devices=[device] * placement.local_size, gradient_as_bucket_view=True)
     return settings | {
         "strategy": strategy,

@@ -14,7 +14,7 @@ from lightning_tts.errors import UserError
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
 from lightning_tts.training import SpeechDataModule
 from lightning_tts.training.batch_sizing import limit_search
-from lightning_tts.training.batch_sizing.finder import prepare_search
+from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
 from lightning_tts.training.batch_sizing.tuner import tune_batch_size
 from lightning_tts.training.built_in_modules import make_module
 
@@ -37,7 +37,11 @@ def parts(config, device=CPU):
     data = SpeechDataModule(config)
     module = make_module(config, data.symbols)
     step = module.micro_step._replace(device=device)
-    return module, data, prepare_search(step, data.corpus, module.configure_optimizers(), 1, print)
+    return (
+        module,
+        data,
+        MicroBatchFinder(step, data.corpus, module.configure_optimizers(), 1, print),
+    )
 
 
 def fit(module, data, steps=4):

@@ -203,7 +203,7 @@ def test_an_encoder_decoder_of_under_80_lines_trains_within_its_limit_and_transc
     settings += [
         "trainer.validate_every_n_steps=150",
         "checkpoint.every_n_steps=150",
-        "memory.limit=15MB",
+        "memory.limit=11MB",
     ]
     settings += [
         "augment.speeds=[1]",

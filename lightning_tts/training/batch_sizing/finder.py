@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from lightning_tts.config.units import format_bytes
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.errors import UserError
 from lightning_tts.launch.group import gather, rank_and_world_size
-from lightning_tts.memory.failures import is_out_of_memory
+from lightning_tts.memory.budget import free_and_total_bytes, spare_bytes
+from lightning_tts.memory.failures import is_out_of_memory, release_memory
+from lightning_tts.memory.micro_batches import Limits
+from lightning_tts.memory.offload import PCIE_BYTES_PER_SECOND, host_weights, is_offloaded, offload
 from lightning_tts.models.layers import seeded
 from lightning_tts.registry import is_built_in
 from lightning_tts.training.batch_sizing.invariance import why_alone
@@ -16,43 +21,105 @@ from lightning_tts.training.batch_sizing.resident import measure_resident, only_
 from lightning_tts.training.batch_sizing.trials import Trials
 from lightning_tts.training.micro_step import MicroStep
 
+_FIXED_POINT_COPIES = 2  # 64 bits for each weight of 32
 
-def prepare_search(
-    step: MicroStep,
-    corpus: PreparedCorpus,
-    optimizers: Any,
-    num_ranks: int,
-    report: Callable[[str, str], None],
-    num_averages: int = 0,
-) -> LimitSearch:
-    """Move the network to its device, and settle the task's `part_size`.
 
-    Call after `claim_memory`, which must count the weights' room as free.
+class MicroBatchFinder(LimitSearch):
+    """Moves the network to its device, and settles the task's `part_size`.
+
+    When one utterance does not fit, it gives up DDP's copy of the gradients, and then offloads.
+    Make it after `claim_memory`, which must count the weights' room as free.
 
     Args:
-        optimizers: What `configure_optimizers` gives. It is spent afterwards.
-        num_averages: Copies of the weights that callbacks keep on the device.
+        optimizers: What `configure_optimizers` gives.
+        num_averages: Copies of the weights that callbacks keep.
+        local_ranks: Those that share this machine's memory. By default all.
     """
-    task, network, device, _ = step
-    copies = num_averages + (num_ranks > 1)  # DDP holds its buckets twice while it orders them.
-    resident = measure_resident(network, only_optimizer(optimizers), device, copies)
-    try:
-        network.to(device)
-    except RuntimeError as error:
-        if not is_out_of_memory(error):
-            raise
-        size = format_bytes(sum(weight.nbytes for weight in network.parameters()))
-        raise UserError(
-            f"the weights alone ({size}) do not fit on {device}. Close other programs that use "
-            "it, raise memory.limit, or train a smaller model."
-        ) from None
-    trials = Trials(task, corpus)
-    if not is_built_in(type(task)):  # The tests check those.
-        with seeded(device, 0):
-            causes = gather(why_alone(step, trials))
+
+    def __init__(
+        self,
+        step: MicroStep,
+        corpus: PreparedCorpus,
+        optimizers: Any,
+        num_ranks: int,
+        report: Callable[[str, str], None],
+        num_averages: int = 0,
+        local_ranks: int | None = None,
+    ) -> None:
+        task, network, device, _ = step
+        setting, is_reproducible = task.config.memory.offload, task.config.trainer.reproducible
+        self._optimizer, self._local_ranks = only_optimizer(optimizers), local_ranks or num_ranks
+        self._copies = num_averages + _FIXED_POINT_COPIES * is_reproducible
+        self._blocks = list(task.offloaded_blocks(network)) if setting != "false" else []
+        if setting == "true" and not self._blocks:
+            raise UserError(f"memory.offload=true: {type(task).__name__} has no blocks to offload.")
+        self._alone = resident = measure_resident(network, self._optimizer, device, self._copies)
+        if num_ranks > 1 and not is_reproducible:
+            total = resident.total_bytes + sum(weight.nbytes for weight in step.weights)
+            resident = resident._replace(total_bytes=total, has_ddp_copy=True)
+        super().__init__(step, Trials(task, corpus), resident, num_ranks, report)
+        try:
+            is_too_large = self._can_offload and self._alone.total_bytes > spare_bytes(device)
+            self._offload() if setting == "true" or is_too_large else network.to(device)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            on_device = set(network.parameters()) - host_weights(network, self._blocks)
+            size = format_bytes(sum(weight.nbytes for weight in on_device))
+            remedy = "set memory.offload=auto" if setting == "false" else "train a smaller model"
+            raise UserError(
+                f"the weights alone ({size}) do not fit on {device}. Close other programs that use "
+                f"it, raise memory.limit, or {remedy}."
+            ) from None
+        if not is_built_in(type(task)):  # The tests check those.
+            self._check_invariance()
+
+    def find(self, budget_bytes: int) -> Limits:
+        """Raises a `UserError` if even one utterance cannot fit."""
+        limits = self.search(budget_bytes)
+        if not limits and self.resident.has_ddp_copy:
+            self.resident = self._alone
+            limits = self.search(budget_bytes)
+        if not limits and self._can_offload:
+            self._offload()
+        return limits or super().find(budget_bytes)
+
+    @property
+    def _can_offload(self) -> bool:
+        _, network, device, _ = self.step
+        return bool(self._blocks) and device.type == "cuda" and not is_offloaded(network)
+
+    def _offload(self) -> None:
+        _, network, device, _ = self.step
+        on_host = host_weights(network, self._blocks)
+        held = measure_resident(network, self._optimizer, device, self._copies, on_host)
+        needed = (held.host_bytes - sum(x.nbytes for x in on_host if x.is_cpu)) * self._local_ranks
+        if (missing := needed - free_and_total_bytes(torch.device("cpu"))[0]) > 0:
+            raise UserError(
+                f"the model does not fit on {device}, and keeping it on the host takes "
+                f"{format_bytes(held.host_bytes * self._local_ranks)} there, which is "
+                f"{format_bytes(missing)} more than is free. Free some, use fewer devices, or "
+                "train fewer layers, as --config lora does."
+            )
+        offload(network, self._blocks, device)
+        release_memory()
+        self.resident = held if device.type == "cuda" else self._alone
+        weights, trained = (sum(x.nbytes for x in on_host if x.requires_grad or y) for y in (1, 0))
+        state = held.host_bytes - weights - (1 + self._copies) * trained
+        each, stepping = 2 * weights + trained, 4 * trained + 2 * state
+        self.report(
+            "offload",
+            f"{format_bytes(held.host_bytes)} of weights, gradients and optimizer state are kept "
+            f"on the host. A micro-batch moves {format_bytes(each)} and the optimizer's step "
+            f"{format_bytes(stepping)}: an estimated {each / PCIE_BYTES_PER_SECOND:.2f} s and "
+            f"{stepping / PCIE_BYTES_PER_SECOND:.2f} s over PCIe 3.",
+        )
+
+    def _check_invariance(self) -> None:
+        with seeded(self.step.device, 0):
+            causes = gather(why_alone(self.step, self.trials))
         if cause := next(filter(None, causes), None):
-            task.part_size = 1
+            self.step.task.part_size = 1
             if rank_and_world_size()[0] == 0:
                 remedy = "Mask the padding, and they can share a batch, which is faster"
-                report("invariance", f"{cause}, so each utterance is run alone. {remedy}.")
-    return LimitSearch(step, trials, resident, num_ranks, report)
+                self.report("invariance", f"{cause}, so each utterance is run alone. {remedy}.")

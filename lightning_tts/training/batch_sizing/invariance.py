@@ -9,6 +9,7 @@ from torch import nn
 
 from lightning_tts.data.examples import Example, collate
 from lightning_tts.errors import UserError
+from lightning_tts.models.layers import kept_modes
 from lightning_tts.training.batch_sizing.trials import Trials
 from lightning_tts.training.micro_step import MicroStep
 
@@ -87,21 +88,16 @@ def _longer_examples(trials: Trials) -> list[Example]:
 @contextmanager
 def _without_noise(network: nn.Module, training: bool) -> Iterator[None]:
     """Dropout and TF32 are off, and BatchNorm uses batch statistics. All is restored afterwards."""
-    modes = {layer: layer.training for layer in network.modules()}
-    for layer, was_training in modes.items():
-        name = type(layer).__name__
-        layer.training = was_training and (
-            "BatchNorm" in name or (training and "Dropout" not in name)
-        )
     precision = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
-        with kept_buffers(network), torch.backends.cudnn.flags(enabled=False):
+        with kept_modes(network), kept_buffers(network), torch.backends.cudnn.flags(enabled=False):
+            for layer in network.modules():
+                name = type(layer).__name__
+                layer.training &= "BatchNorm" in name or (training and "Dropout" not in name)
             yield
     finally:
         torch.set_float32_matmul_precision(precision)
-        for layer, was_training in modes.items():
-            layer.training = was_training
 
 
 @contextmanager

@@ -60,6 +60,12 @@ class LimitSearch:
 
     def find(self, budget_bytes: int) -> Limits:
         """Raises a `UserError` if even one utterance cannot fit."""
+        if limits := self.search(budget_bytes):
+            return limits
+        raise UserError(self._does_not_fit(budget_bytes))
+
+    def search(self, budget_bytes: int) -> Limits | None:
+        """None if even one utterance cannot fit."""
         room = (budget_bytes - self.resident.total_bytes) * _FILL[self.step.device.type]
         room = _ROOM_STEP ** math.floor(math.log(room, _ROOM_STEP)) if room > 1 else 0
         path = cache_dir("limits") / f"{self._cache_key(room)}.json"
@@ -73,7 +79,7 @@ class LimitSearch:
             recomputed = plain if is_ample else self._search(room, recompute=True)
         release_memory()
         if not (plain or recomputed):
-            raise UserError(self._does_not_fit(budget_bytes))
+            return None
         if not plain and self._costs.efficient_rows == 1:
             plain = self._longest_plain_row(room, recomputed / _MAX_EXTRA_MICRO_BATCHES)
         limits = replace(
@@ -114,6 +120,13 @@ class LimitSearch:
         """Of the worst row."""
         return self._costs.cost([self.trials.worst])
 
+    @cached_property
+    def _part_rows(self) -> int | None:
+        """The worst rows that a planned part amounts to, if there are parts."""
+        trainer = self.config.trainer
+        rows = math.ceil((trainer.part_seconds or 0) / self._longest_seconds - 0.01)
+        return self.step.task.part_size or (max(rows, 1) if trainer.reproducible else None)
+
     def _worst_peak(self, rows: int, recompute: bool, max_bytes: float = math.inf) -> float:
         batches = (
             [[x] for x in self.trials.largest] if rows == 1 else [self.trials.worst_rows(rows)]
@@ -126,7 +139,7 @@ class LimitSearch:
         Memory is a fixed part plus a part that grows with the cost, so scaling a measurement up in
         proportion is always safe. On a CPU, one batch of short clips therefore settles most runs.
         """
-        if rows := self.step.task.part_size:
+        if rows := self._part_rows:
             return math.inf if self._worst_peak(rows, recompute, room) <= room else 0.0
         unit_cost, device = self.row_cost / _UNITS_PER_ROW, self.step.device
         short = [self.trials.shortest] * _SHORT_ROWS
@@ -150,7 +163,7 @@ class LimitSearch:
     def _longest_plain_row(self, room: float, min_cost: float) -> float:
         """The cost of a shorter utterance that needs no recomputation, or 0 if there is none."""
         seconds, tried = self._longest_seconds, math.inf
-        while not self.step.task.part_size:
+        while not self._part_rows:
             row = [self.trials.up_to(seconds := seconds * _SHORTENING)]
             if (cost := self._costs.cost(row)) < min_cost or seconds < _MIN_SECONDS:
                 break
@@ -191,8 +204,13 @@ class LimitSearch:
         code = [stamp(path) for path in source_files(type(task))]
         # A user may have frozen or replaced layers after the module was made.
         weights = [(x.shape, x.requires_grad) for x in network.parameters()]
-        model = config.model, config.features, weights, task.name, task.part_size
-        maths = autocast_type, config.trainer.deterministic, torch.__version__
+        model = config.model, config.features, weights, task.name, self._part_rows
+        maths = (
+            autocast_type,
+            config.trainer.deterministic,
+            config.trainer.reproducible,
+            torch.__version__,
+        )
         utterances = self.trials.corpus.train + self.trials.corpus.dev
         sizes = [u.duration for u in utterances], [len(u.text) for u in utterances]
         data = [(sum(x), max(x)) for x in sizes], config.data, config.augment, self.num_ranks
@@ -200,7 +218,7 @@ class LimitSearch:
 
     def _does_not_fit(self, budget_bytes: int) -> str:
         fill, resident = _FILL[self.step.device.type] / _ROOM_STEP, self.resident.total_bytes
-        rows, longest = self.step.task.part_size or 1, self.trials.worst.id
+        rows, longest = self._part_rows or 1, self.trials.worst.id
 
         def needed_bytes(peak: float) -> float:
             return resident + max(peak, self.resident.step_bytes) / fill
@@ -219,6 +237,10 @@ class LimitSearch:
                 )
                 break
         others = self.config.model.memory_remedies()
+        if self.config.memory.offload == "false" and self.step.device.type == "cuda":
+            others.append("memory.offload=auto")
+        if self.config.trainer.part_seconds and rows > 1:
+            others.append("a lower trainer.part_seconds")
         if can_be_smaller(self.config):
             remedies.append("--config small")
         if budget_bytes > resident and self.step.autocast_type is None:

@@ -1,5 +1,6 @@
 """When a run saves, and when it stops."""
 
+import hashlib
 import math
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from lightning_tts.launch.group import gather
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.log import counted, logger
 from lightning_tts.model_files.checkpoint import network_weights, read_checkpoint, write_checkpoint
+from lightning_tts.model_files.description import WEIGHTS_FILE
 from lightning_tts.runs.checkpoints import is_validation_step
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.saved_models.folder import save_model
@@ -132,6 +134,12 @@ class Saver(pl.Callback):
             raise Stopped(f"stopped {place}")
         if self.stop_cause:
             raise RunError(f"{self.stop_cause}, so the run stopped {place}")
+        if is_complete and self.config.trainer.reproducible and module.global_rank == 0:
+            with (self.run.model / WEIGHTS_FILE).open("rb") as file:
+                checksum = hashlib.sha256()
+                while chunk := file.read(2**20):
+                    checksum.update(chunk)
+            logger.info(f"The SHA-256 of {WEIGHTS_FILE} is {checksum.hexdigest()}.")
         if not is_complete and module.global_rank == 0:
             cause = "trainer.max_time is up" if self._is_late else "A callback stopped the run"
             logger.info(f"{cause} {place}")
