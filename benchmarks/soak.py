@@ -1,6 +1,6 @@
-"""Puts seeded faults through a run on AN4, and compares it with an undisturbed one.
+"""Puts seeded faults through a reproducible run on AN4, which must end with a calm run's weights.
 
-    python benchmarks/soak.py PATH_TO_AN4 [--faults 900] [--seed 0] [--recipe] [--cold]
+    python benchmarks/soak.py PATH_TO_AN4 [--faults 1000] [--seed 0] [--cold] [KEY=VALUE]...
 
 Memory errors, and kills in validation, are injected inside the ranks. All else comes from outside,
 at a random moment or while a file is being written. After a stop, the device count changes.
@@ -9,6 +9,7 @@ which takes four times as long. It needs Linux.
 """
 
 import argparse
+import hashlib
 import os
 import random
 import shutil
@@ -44,18 +45,13 @@ FROM_OUTSIDE = {
     "damaged checkpoint": 0.8,
     "corpus away for long": 0.6,
 }
-# Another split of an update rounds its sums differently, and training amplifies that. At this rate
-# the differences stay small enough for a mistake in a single update to stand out.
-EXACT = [
-    "--config=exact",
-    "optim.learning_rate=2e-5",
-    "data.max_duration=12",
-    "model.layers=1",
+STEPS, VALIDATE_EVERY = 1500, 5  # as many steps as `--config small` takes
+SETTINGS = [
+    "--config=reproducible",
     "data.dev_max_utterances=13",
-    "checkpoint.every_n_steps=1",
+    "checkpoint.every_n_steps=2",
+    f"trainer.validate_every_n_steps={VALIDATE_EVERY}",
 ]
-EXACT_STEPS_A_FAULT = 2
-RECIPE_STEPS, RECIPE_VALIDATE_EVERY = 1500, 250  # those of `--config small`
 OUTAGE_SECONDS = 4
 HANG_SECONDS = 240
 
@@ -206,7 +202,7 @@ def schedule(
     return faults
 
 
-def compare(found: Soak, expected: Soak, is_exact: bool) -> bool:
+def compare(found: Soak, expected: Soak) -> bool:
     def course(soak: Soak) -> list[tuple]:
         return [
             (x["step"], x["update_id"], x["learning_rate"], "skipped" in x)
@@ -216,40 +212,29 @@ def compare(found: Soak, expected: Soak, is_exact: bool) -> bool:
     validated = [[line["step"] for line in soak.lines("dev")] for soak in (found, expected)]
     is_same = course(found) == course(expected) and validated[0] == validated[1]
     events = Counter(event["event"] for event in found.run.events.read())
-    pairs = zip(found.lines("train"), expected.lines("train"), strict=False)
-    gap = max(abs(ours["loss"] / theirs["loss"] - 1) for ours, theirs in pairs)
     print(f"Events: {dict(events)}")
     print(f"{len(course(found))} updates and their validations, as undisturbed: {is_same}")
-    print(f"Largest relative difference in loss: {gap:.1e}")
+    checksums = set()
     for name, soak in (("With faults", found), ("Undisturbed", expected)):
-        evaluate = [sys.executable, "-m", "lightning_tts", "evaluate", soak.run.path]
-        table = subprocess.check_output(evaluate, text=True).splitlines()[:2]
-        print(f"{name}: final loss {soak.lines('train')[-1]['loss']:.6f}", *table, sep="\n")
-    return is_same and not events["skip"] and (gap < 1e-4 or not is_exact)
+        checksum = hashlib.sha256((soak.run.model / "model.safetensors").read_bytes()).hexdigest()
+        checksums.add(checksum)
+        print(f"{name}: final loss {soak.lines('train')[-1]['loss']:.6f}, SHA-256 {checksum}")
+    return is_same and not events["skip"] and len(checksums) == 1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--faults", type=int, default=900)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--recipe", action="store_true", help="`small` as it is, with dropout")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--cold", action="store_true", help="start every process from nothing")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, the runs would ignore it too.
     rng, began = random.Random(args.seed), time.monotonic()
-    if args.recipe:
-        settings, validate_every = ["checkpoint.every_n_steps=5"], RECIPE_VALIDATE_EVERY
-        last_fault_step = RECIPE_STEPS - RECIPE_VALIDATE_EVERY
-    else:
-        validate_every, last_fault_step = EXACT_STEPS_A_FAULT, EXACT_STEPS_A_FAULT * args.faults
-        settings = [
-            *EXACT,
-            f"trainer.max_steps={last_fault_step + 60}",
-            f"trainer.validate_every_n_steps={validate_every}",
-        ]
-    faults = schedule(args.faults, last_fault_step, validate_every, rng)
+    settings, last_fault_step = [*SETTINGS, *args.overrides], STEPS - 60
+    faults = schedule(args.faults, last_fault_step, VALIDATE_EVERY, rng)
     # Rank 0 is the one rank that always exists.
     injected = [f"{kind}@{step}:0" for step, kind in faults if kind in INJECTED]
     folder = Path(tempfile.mkdtemp(prefix="soak-"))
@@ -276,7 +261,7 @@ def main() -> None:
     print(f"Faults: {dict(Counter(kind for _, kind in faults))}")
     num_injected = len(list((disturbed.run.path / ".faults").iterdir()))
     print(f"Injected inside the ranks: {num_injected} of {len(injected)}")
-    if not (compare(disturbed, undisturbed, not args.recipe) and num_injected == len(injected)):
+    if not (compare(disturbed, undisturbed) and num_injected == len(injected)):
         sys.exit(f"FAILED. See {folder}")
     print(f"Passed in {(time.monotonic() - began) / 60:.0f} min.")
     shutil.rmtree(folder)

@@ -25,7 +25,10 @@ class Speller(nn.Module):
         super().__init__()
         self.front = nn.Linear(FRAMES_PER_STEP * n_mels, WIDTH)
         self.embedding, self.head = nn.Embedding(num_symbols, WIDTH), nn.Linear(WIDTH, num_symbols)
-        self.body = nn.Transformer(WIDTH, 4, 3, 2, 4 * WIDTH, dropout, F.silu, batch_first=True)
+        sizes = WIDTH, 4, 4 * WIDTH, dropout
+        layer = nn.TransformerEncoderLayer(*sizes, batch_first=True)
+        encoder = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+        self.body = nn.Transformer(WIDTH, 4, 3, 2, *sizes[2:], "relu", encoder, batch_first=True)
 
     def forward(self, batch: Batch, previous: Tensor) -> Tensor:
         """Logits (batch, tokens, symbols) for the token after each of `previous`."""

@@ -13,7 +13,7 @@ from lightning_tts.config.units import MB
 from lightning_tts.memory.offload import host_weights, is_offloaded, listed_blocks
 from lightning_tts.training.batch_sizing import finder
 
-WIDE = "model.dim=128", "model.layers=12", "model.feedforward_dim=512", "data.max_duration=2"
+WIDE = "model.dim=192", "model.layers=5", "model.feedforward_dim=768", "data.max_duration=1"
 
 
 @with_baseline_asr

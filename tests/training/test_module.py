@@ -130,14 +130,24 @@ def test_muon_on_the_full_tacotron_works_within_the_room_that_is_kept_for_adam()
 
 
 @pytest.mark.parametrize("method", ["adamw", "muon"])
-def test_an_fp16_overflow_is_routine(tones, tmp_path, method):
+def test_an_fp16_overflow_is_logged_and_is_routine(tones, tmp_path, method):
     module, data = parts("an4", tones, "trainer.max_skipped_in_a_row=1", f"optim.method={method}")
     module.events, scaler = (
         EventLog(tmp_path / "events"),
         torch.amp.GradScaler("cpu", init_scale=2.0**40),
     )
     fit(module, data, 3, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
-    assert scaler.get_scale() == 2.0**37 and not faults(module)
+    assert scaler.get_scale() == 2.0**37
+    assert [event["event"] for event in faults(module)] == ["overflow"] * 3
+
+
+def test_a_scaler_that_drops_every_update_ends_the_run(tones):
+    module, data = parts("an4", tones, "trainer.max_skipped_in_a_row=2")
+    module.model.head.bias.register_hook(lambda gradient: gradient * torch.inf)
+    scaler = torch.amp.GradScaler("cpu", init_scale=8)
+    with pytest.raises(RunError, match="2 updates in a row"):
+        fit(module, data, 9, plugins=[MixedPrecision("16-mixed", "cpu", scaler)])
+    assert module.task.step == 5
 
 
 def test_a_non_finite_loss_skips_its_update_and_a_streak_stops_the_run(tones, tmp_path):
