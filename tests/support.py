@@ -24,6 +24,7 @@ from lightning_tts.tasks import make_task
 
 ROOT = Path(__file__).parents[1]
 STEPS = 8
+_DITHER = np.random.default_rng(0)
 TINY = {
     "an4": "model.dim=16 model.layers=1 model.feedforward_dim=16 model.subsampling_channels=4",
     "ljspeech": "model.encoder_dim=16 model.prenet_dim=16 model.decoder_dim=16 model.postnet_dim=8",
@@ -38,8 +39,14 @@ with_baseline_asr = pytest.mark.xdist_group("asr")
 with_baseline_tts = pytest.mark.xdist_group("tts")
 
 
-def tone(seconds, rate_hz=16_000, pitch_hz=440):
+def sine(seconds, rate_hz=16_000, pitch_hz=440):
     return 0.3 * np.sin(2 * np.pi * pitch_hz * np.arange(round(seconds * rate_hz)) / rate_hz)
+
+
+def tone(seconds, rate_hz=16_000, pitch_hz=440):
+    """No two are the same to the last bit, so that none is taken for a copy of another."""
+    wave = sine(seconds, rate_hz, pitch_hz)
+    return wave + _DITHER.uniform(-1e-5, 1e-5, len(wave))
 
 
 def write_audio(path, samples, rate_hz=16_000, **options):
@@ -54,7 +61,7 @@ def tone_corpus(root, count):
     for number in range(count):
         text = "".join(draw.choices("abcde", k=draw.randint(3, 7)))
         seconds = 0.16 + number / 997
-        wave = np.concatenate([tone(seconds, pitch_hz=300 * (ord(c) - 96)) for c in text])
+        wave = np.concatenate([sine(seconds, pitch_hz=300 * (ord(c) - 96)) for c in text])
         write_audio(root / f"wavs/clip{number}.wav", wave)
         rows.append(f"clip{number}|{text}\n")
     (root / "metadata.csv").write_text("".join(rows), encoding="utf-8")

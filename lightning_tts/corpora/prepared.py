@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_tts.audio.files import AudioFile
-from lightning_tts.corpora.corpus import DEV, TRAIN, Place, Problem, Utterance
+from lightning_tts.corpora.corpus import DEV, TRAIN, Place, Problem, Utterance, stamp
 from lightning_tts.corpora.custom_fields import NO_FIELDS, CustomFields
 from lightning_tts.errors import UserError, require_format
 from lightning_tts.gc_pause import paused_gc
@@ -41,6 +41,10 @@ class PreparedCorpus:
     @cached_property
     def test(self) -> list[Utterance]:
         return [utterance for utterance in self.utterances if utterance.is_test]
+
+    def is_current(self) -> bool:
+        """Whether each file and folder that was read still has its size and time."""
+        return all(stamp(path) == before for path, before in self.stamps.items())
 
     @paused_gc()
     def to_json(self) -> bytes:

@@ -22,7 +22,7 @@ def count_errors(records: Sequence[Record], *, by_words: bool) -> dict[str, Any]
     # Errors cluster in utterances, so whole utterances are drawn (Bisani and Ney, 2004).
     rng = np.random.default_rng(0)
     picks = (rng.integers(len(records), size=len(records)) for _ in range(_RESAMPLINGS))
-    rates = [100 * errors[pick].sum() / lengths[pick].sum() for pick in picks]
+    rates = [100 * errors[pick].sum() / max(lengths[pick].sum(), 1) for pick in picks]
     names = "count", "substitutions", "deletions", "insertions"
     totals = dict(zip(names, counts.sum(axis=0).tolist(), strict=True))
     return totals | {"interval": np.quantile(rates, [0.025, 0.975]).tolist()}

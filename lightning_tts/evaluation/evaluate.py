@@ -20,7 +20,7 @@ from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.sampler import scoring_shards
 from lightning_tts.errors import UserError, warn
-from lightning_tts.evaluation.held_out import choose, read_for_scoring
+from lightning_tts.evaluation.held_out import choose, read_for_scoring, speaker_notes
 from lightning_tts.inference.loading import load_for_inference
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.runs.folder import RunFolder
@@ -49,9 +49,8 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> tu
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     config = read_config(run.config_file) if run.config_file.is_file() else task.config
     stored = PreparedCorpus.load(run.corpus_file) if run.config_file.is_file() else None
-    corpus = read_for_scoring(data, config, task, stored, split) if data else stored
-    assert corpus is not None
-    utterances = choose(corpus, split, stored)
+    corpus = read_for_scoring(data, config, task, stored, split)
+    utterances = choose(corpus, split, job.model)
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
 
@@ -68,6 +67,7 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> tu
     for name, metrics in result["sets"].items():
         metrics["partial"] = name in partial_sets
     conditions = scoring_conditions(corpus, config)
+    conditions["notes"] += speaker_notes(task, utterances, stored)
     conditions["notes"] += result.get("notes", [])
     return task, result | conditions
 

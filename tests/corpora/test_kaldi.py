@@ -57,7 +57,8 @@ def test_only_the_segment_is_read(tmp_path, seconds):
 
 @pytest.mark.parametrize("speed", [0.9, 1.0, 1.1, 1.037])
 def test_nothing_of_a_neighbour_comes_along(tmp_path, speed):
-    long_talk(tmp_path / "talk.wav", 640, {(604.926, 615.368): 500, (615.368, 621.203): 2000})
+    tones = {(604.926, 615.368): 500, (615.368, 621.203): 2000, (625, 633): 900}
+    long_talk(tmp_path / "talk.wav", 640, tones)
     segments = {
         "first": "604.926 615.368",
         "second": "615.368 621.203",
@@ -77,7 +78,7 @@ def test_nothing_of_a_neighbour_comes_along(tmp_path, speed):
 def test_csj_words_lose_their_parts_of_speech(tmp_path):
     write_audio(tmp_path / "talk.wav", tone(2))
     text = {"a": " 宇宙+名詞 <sp> です+助動詞/終止形", "A01M0097_1": "C++ [noise]"}
-    corpus = prepared(kaldi_folder(tmp_path, dict.fromkeys(text, "0 2"), text), recipe="csj")
+    corpus = prepared(kaldi_folder(tmp_path, {"a": "0 1", "A01M0097_1": "1 2"}, text), recipe="csj")
     assert texts(corpus) == {"a": "宇宙です", "A01M0097_1": "C++"}
     assert [utterance.id for utterance in corpus.train] == ["a"]  # The other is an eval1 talk.
 
@@ -93,9 +94,9 @@ def test_each_bad_segment_is_named_with_its_line(tmp_path):
 
 
 def test_one_long_unit_is_left_out_and_named(tmp_path):
-    long_talk(tmp_path / "talk.wav", 300, {})
+    long_talk(tmp_path / "talk.wav", 300, {(0, 30): 500})
     segments = {f"u{i}": f"{i} {i + 1}" for i in range(30)} | {"long": "100 260"}
-    corpus = prepared(kaldi_folder(tmp_path, segments), recipe="csj")
+    corpus = prepared(kaldi_folder(tmp_path, segments), "data.max_lost_fraction=0.9", recipe="csj")
     assert corpus.refusal is None and max(u.duration for u in corpus.train) == 1
     assert problems(corpus, "too long")[0].cause.startswith("long: 160.0 s")
 

@@ -195,7 +195,6 @@ def test_bad_clips_are_skipped_and_named(tmp_path, tones, role):
 def test_doubtful_clips_are_kept_with_a_warning(tmp_path):
     root = tone_corpus(tmp_path, 12)
     write_audio(root / "wavs/clip0.wav", (tone(1) * 9).clip(-1, 1))
-    write_audio(root / "wavs/clip1.wav", np.zeros(16_000))
     write_audio(root / "wavs/clip2.wav", tone(15))
     write_audio(root / "wavs/clip3.wav", tone(0.06))
     result = invoke("check", "ljspeech", f"data.root={root}", "--json")
@@ -206,7 +205,6 @@ def test_doubtful_clips_are_kept_with_a_warning(tmp_path):
     }
     assert kept == {
         1: "clipping",
-        2: "silence",
         3: "text too short for its audio",
         4: "text too long for its audio",
     }
@@ -267,7 +265,7 @@ def test_any_metadata_is_parsed_or_has_its_line_named(scratch, pieces, encoding)
 def test_real_corpora_load_as_they_are(real_speech):
     assert len(prepared(real_speech / "ljspeech-sample").train) == 32
     prompts = prepared(real_speech / "prompts-en")
-    assert prompts.refusal is None and len(prompts.utterances) == 552
+    assert prompts.refusal is None and len(prompts.utterances) == 551  # one is `[sound of ...]`
     assert not any(map(str.isdigit, prompts.symbols))
     assert any("demo-instruct" in problem.cause for problem in problems(prompts, "too long"))
     an4 = prepared(real_speech / "an4", "data.dev_fraction=0.05", recipe="an4")

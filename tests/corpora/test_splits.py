@@ -1,16 +1,16 @@
 import json
-import shutil
 
 import lhotse
 import pytest
-from support import invoke, prepared, problems, tone, tone_corpus, write_audio
+from support import invoke, prepared, problems, tone, write_audio
 
 
 def write_parts(root, names):
     """Each part has one utterance. A name that is no manifest's is a Kaldi folder's."""
-    recording = lhotse.Recording.from_file(write_audio(root / "talk.wav", tone(1)))
     for number, name in enumerate(names):
-        supervision = lhotse.SupervisionSegment(f"u{number}", "talk", 0, 1, text="hello")
+        audio = write_audio(root / f"talk{number}.wav", tone(1))
+        recording = lhotse.Recording.from_file(audio)
+        supervision = lhotse.SupervisionSegment(f"u{number}", audio.stem, 0, 1, text="hello")
         if "cuts" in name:
             cut = recording.to_cut()
             cut.supervisions = [] if "musan" in name else [supervision]
@@ -21,7 +21,7 @@ def write_parts(root, names):
             lhotse.RecordingSet([recording]).to_file(root / f"{beside}.jsonl.gz")
         else:
             (root / name).mkdir()
-            (root / name / "wav.scp").write_text(f"u{number} talk.wav\n", "utf-8")
+            (root / name / "wav.scp").write_text(f"u{number} {audio.name}\n", "utf-8")
             (root / name / "text").write_text(f"u{number} hello\n", "utf-8")
 
 
@@ -140,25 +140,12 @@ def test_copies_with_kaldis_affixes_stay_on_one_side(tmp_path):
     assert_twins_are_together(prepared(tmp_path, "data.dev_fraction=0.25"))
 
 
-def test_twins_of_the_corpuss_own_validation_set_are_named(tmp_path):
+def test_twins_of_the_corpuss_own_validation_set_are_not_trained_on(tmp_path):
     plain, perturbed = perturbed_cuts(tmp_path)
     plain.subset(first=1).to_file(tmp_path / "cuts_dev.jsonl")
     perturbed.to_file(tmp_path / "cuts_train.jsonl")
-    named = [p.cause.split()[0] for p in problems(prepared(tmp_path), "in two splits")]
+    named = [u.id for u in prepared(tmp_path).utterances if u.split == "unused"]
     assert named == ["u0_sp0.9", "u0_sp1.1_vp0.5"]
-
-
-def test_check_names_a_shared_file_and_a_copy_in_two_splits(tmp_path):
-    root, test = tone_corpus(tmp_path / "train", 4), tmp_path / "held"
-    write_audio(test / "wavs/own.wav", tone(1))
-    shutil.copy(root / "wavs/clip1.wav", test / "wavs/copy.wav")
-    rows = f"own|abc\ncopy|abc\n{root / 'wavs/clip2.wav'}|abc\n"
-    (test / "metadata.csv").write_text(rows, "utf-8")
-    settings = f"data.root={root}", f"data.test={test}", "data.dev_fraction=0"
-    found = json.loads(invoke("check", "ljspeech", "--json", *settings).stdout)["problems"]
-    causes = [problem["cause"] for problem in found if problem["kind"] == "in two splits"]
-    assert len(causes) == 2 and "clip2 in train" in causes[0]
-    assert causes[1].startswith("copy in test is a copy of clip1 in train")
 
 
 def test_check_says_how_much_went_to_each_split_and_why(tmp_path):

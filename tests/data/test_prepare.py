@@ -39,9 +39,9 @@ def test_a_stored_corpus_comes_back_whole_with_a_path_that_is_not_unicode(tmp_pa
 
 
 def test_a_symbol_that_training_lacks_is_reported(tmp_path, tones):
-    root = tone_corpus(tmp_path, 1)
-    (root / "metadata.csv").write_text("clip0|abz", "utf-8")
-    corpus = prepared(tones, f"data.dev={root}")
+    write_audio(tmp_path / "wavs/clip0.wav", tone(1))
+    (tmp_path / "metadata.csv").write_text("clip0|abz", "utf-8")
+    corpus = prepared(tones, f"data.dev={tmp_path}")
     assert [u.text for u in corpus.dev] == ["abz"] and len(corpus.train) == 25
     assert "'z'" in problems(corpus, "unseen symbol")[0].cause
 

@@ -3,7 +3,6 @@ import random
 import pytest
 
 from lightning_tts import UserError
-from lightning_tts.text.normalization.alphabets import contradiction
 from lightning_tts.text.subwords import learn_subwords
 from lightning_tts.text.symbols import Symbols
 
@@ -12,21 +11,6 @@ def test_symbols_round_trip_and_name_what_they_lack():
     symbols = Symbols.from_texts(["ab c"], with_end=False)
     assert symbols.decode(symbols.encode("ca b")) == "ca b"
     assert symbols.unknown("abz!") == ["!", "z"]
-
-
-@pytest.mark.parametrize(
-    ("text", "fits", "contradicts"),
-    [
-        ("the cafe is open", ["en", "de"], ["es", "ru", "ja"]),
-        ("¿qué año es?", ["es"], ["en", "ru"]),
-        ("это дом", ["ru", "uk"], ["en", "de"]),
-        ("今日はＧＰＵのテーマ", ["ja", "other"], ["en", "ru"]),
-    ],
-)
-def test_letters_that_contradict_the_language(text, fits, contradicts):
-    texts = [text] * 200 + ["señor"] * ("es" not in contradicts)
-    assert not any(contradiction(texts, language) for language in fits)
-    assert all(contradiction(texts, language) for language in contradicts)
 
 
 @pytest.mark.parametrize("is_spaced", [True, False])

@@ -15,8 +15,13 @@ _AFFIX = re.compile(
 )
 
 
+def unperturbed(name: str) -> str:
+    """An utterance's id or a speaker's name, without the affixes of a perturbed copy."""
+    return _AFFIX.sub("", name)
+
+
 def copy_groups(utterances: Sequence[Utterance]) -> dict[str, str]:
     """By id, the id before perturbation, for each utterance that has a twin."""
-    keys = [(_AFFIX.sub("", utterance.id), utterance.text) for utterance in utterances]
+    keys = [(unperturbed(utterance.id), utterance.text) for utterance in utterances]
     sizes = Counter(keys)
     return {u.id: key[0] for u, key in zip(utterances, keys, strict=True) if sizes[key] > 1}

@@ -1,24 +1,23 @@
-"""Decides, from headers and text alone, what becomes of each utterance."""
+"""Decides what becomes of each utterance."""
 
-import re
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Protocol
 
 from lightning_tts.config.schema import Config, CsjConfig
-from lightning_tts.corpora.checks.overlaps import note_overlaps, note_perturbed_copies
-from lightning_tts.corpora.corpus import DEV, TRAIN, UNUSED, Corpus, Place, Utterance
+from lightning_tts.corpora.checks.overlaps import leave_out_copies, note_overlaps
+from lightning_tts.corpora.checks.signals import is_silent
+from lightning_tts.corpora.corpus import TRAIN, UNUSED, Corpus, Place, Utterance
+from lightning_tts.corpora.preparation import notes, refusals
+from lightning_tts.corpora.preparation.earlier_runs import trained_on
 from lightning_tts.corpora.preparation.hold_out import hold_out
 from lightning_tts.corpora.prepared import PreparedCorpus
-from lightning_tts.corpora.readers.csj_talks import EVAL_TALKS
-from lightning_tts.text.normalization.alphabets import contradiction
-from lightning_tts.text.normalization.normalize import normalize
+from lightning_tts.corpora.readers.csj_talks import EVAL_TALKS, TALK_ID
 from lightning_tts.text.symbols import Symbols
 
 _UNSEGMENTED_SECONDS = 60
-_LANGUAGE_SAMPLE_TEXTS = 20_000
 _ODD_PACE_FACTOR = 3.5  # characters a second, against the corpus's median
 _HOW_TO_SPLIT = (
     "it looks like a whole recording: cut it into sentences, or list their times in a Kaldi "
@@ -32,6 +31,7 @@ class CorpusRules(Protocol):
     config: Config
     symbols: Symbols
     needs_text: ClassVar[bool]
+    monitor: ClassVar[str]
 
     def normalize_text(self, text: str) -> str: ...
     def learn_symbols(self, utterances: Sequence[Utterance]) -> list[str]: ...
@@ -40,58 +40,86 @@ class CorpusRules(Protocol):
     def source_files(self) -> list[Path]: ...
 
 
-def filter_corpus(corpus: Corpus, task: CorpusRules) -> PreparedCorpus:
-    """A `task` that has no symbols yet gets those of the training utterances."""
+def is_recognizer(task: CorpusRules) -> bool:
+    """Whether it is judged by its transcripts, as a user's own task may be too."""
+    return task.monitor in ("cer", "wer")
+
+
+def filter_corpus(
+    corpus: Corpus, task: CorpusRules, begun: PreparedCorpus | None = None, *, redraw: bool = False
+) -> PreparedCorpus:
+    """A `task` that has no symbols yet gets those of the training utterances.
+
+    Args:
+        begun: The corpus of a run that has begun. What was decided for it stands, whatever this
+            release would decide, for each utterance whose text is unchanged.
+        redraw: Draw the validation set again even so.
+    """
     config = task.config
-    kept = (
-        _filter_one(corpus, corpus.utterances[name], task) for name in sorted(corpus.utterances)
+    settled = {u.id: u for u in begun.utterances if u.split != UNUSED} if begun else {}
+    kept = (_filter_one(corpus, u, task, settled) for _, u in sorted(corpus.utterances.items()))
+    utterances = [utterance for utterance in kept if utterance]
+    # CSJ's talks are taken as published, which spares reading some 400,000 spans.
+    trusted = settled.keys() | {u.id for u in utterances if TALK_ID.match(u.id)}
+    utterances = [u for u in utterances if u.id in trusted or _has_sound(corpus, u, task)]
+    usable = {u.id for u in utterances if u.split != UNUSED}
+    seen = trained_on(config.model.init_from, [u for u in utterances if u.id not in settled])
+    drawn = {u.id: u.split for u in begun.utterances} if begun and not redraw else None
+    utterances = [_left_out_if_seen(corpus, u) if u.id in seen else u for u in utterances]
+    utterances = hold_out(
+        utterances, corpus, by_speaker=is_recognizer(task), seen=seen, drawn=drawn
     )
-    utterances = hold_out([utterance for utterance in kept if utterance], corpus)
+    utterances = leave_out_copies(corpus, utterances, trusted)
     if not task.symbols:
         learned = task.learn_symbols([u for u in utterances if u.split == TRAIN])
         task.symbols = Symbols(list(dict.fromkeys([*task.inherited_symbols(), *learned])))
-    utterances = [u for u in utterances if u.split == UNUSED or _is_usable(corpus, u, task)]
+    faulty = {u.id for u in utterances if u.split != UNUSED and _has_fault(corpus, u, task)}
+    utterances = [utterance for utterance in utterances if utterance.id not in faulty]
     used = [utterance for utterance in utterances if utterance.split != UNUSED]
     _note_conversions(corpus, used, config)
     note_overlaps(corpus, used)
-    note_perturbed_copies(corpus, used)
     if config.data.csj != CsjConfig() and "CSJ" not in corpus.layout:
         cause = "data.csj is for CSJ's own transcripts, which this corpus does not hold"
         corpus.note(Place(config.data.root or ""), "unused setting", cause, "not used")
     if task.needs_text:
-        _note_language(corpus, config)
         _note_odd_texts(corpus, used, task.symbols)
+    refusal = refusals.for_empty_sets(corpus, used)
+    if not begun:
+        language = refusals.for_language(corpus, config.text) if task.needs_text else None
+        refusal = language or refusal or refusals.for_losses(corpus, usable - faulty)
     return PreparedCorpus(
         corpus.layout,
         utterances,
         task.symbols.names,
         corpus.problems,
         _partial_sets(corpus, used),
-        _refusal(corpus, used),
+        refusal,
         corpus.stamps,
         reasons=corpus.reasons,
     )
 
 
-def _filter_one(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> Utterance | None:
-    config = task.config
+def _filter_one(
+    corpus: Corpus, utterance: Utterance, task: CorpusRules, settled: Mapping[str, Utterance]
+) -> Utterance | None:
+    data = task.config.data
     name, split, place, seconds = utterance.id, utterance.split, utterance.place, utterance.duration
     if task.needs_text:
-        if "[" in utterance.text and re.search(r"\[.*\]", utterance.text):
-            cause = f"{name}: delete the text in [brackets] if it is not spoken"
-            corpus.note(place, "bracketed note", cause, "kept")
-        utterance = utterance._replace(text=task.normalize_text(utterance.text))
-        if not any(map(str.isalnum, utterance.text)):
-            corpus.skip(place, "empty text", f"{name}: the text is empty or has no words", split)
+        earlier = settled.get(name)
+        if earlier and earlier.text == task.normalize_text(utterance.text):
+            utterance = utterance._replace(text=earlier.text)
+        elif (text := _spoken_text(corpus, utterance, task)) is not None:
+            utterance = utterance._replace(text=text)
+        else:
             return None
-    # To drop a hard utterance from a test set would flatter the score.
-    if utterance.is_test or split == UNUSED:
+    if split == UNUSED:
         return utterance
-    if seconds < config.data.min_utterance_seconds:
+    # To drop a hard utterance from a test set would flatter the score.
+    if seconds < data.min_utterance_seconds and not utterance.is_test:
         cause = f"{name}: {seconds:.3f} s is under data.min_utterance_seconds"
         corpus.skip(place, "too short", cause, split)
         return None
-    if seconds > config.data.max_utterance_seconds:
+    if seconds > data.max_utterance_seconds and not utterance.is_test:
         cause = f"{name}: {seconds:.1f} s is over data.max_utterance_seconds"
         remedy = _HOW_TO_SPLIT if seconds > _UNSEGMENTED_SECONDS else "raise that, or split it"
         corpus.note(place, "too long", f"{cause}; {remedy}", "left out")
@@ -101,23 +129,49 @@ def _filter_one(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> Utte
     return utterance
 
 
-def _is_usable(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> bool:
+def _spoken_text(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> str | None:
+    """The text as the model learns it, or None if the utterance is skipped for its text."""
+    name, split, place, text = utterance.id, utterance.split, utterance.place, utterance.text
+    if task.config.text.normalize and not task.config.text.spaced_units:
+        if note := notes.UNSPOKEN.search(text):
+            corpus.note(place, "bracketed note", f"{name}: {note[0]} is not speech", "removed")
+            text = notes.UNSPOKEN.sub(" ", text)
+        if note := notes.DOUBTFUL.search(text):
+            cause = f"{name}: delete the brackets of {note[0]} if it is spoken, or else all of it"
+            corpus.skip(place, "words in brackets", cause, split)
+            return None
+    if any(map(str.isalnum, text := task.normalize_text(text))):
+        return text
+    if utterance.is_test and is_recognizer(task):
+        cause = f"{name}: the text has no words"
+        corpus.note(place, "empty reference", cause, "scored; any word heard is an insertion")
+        return ""
+    corpus.skip(place, "empty text", f"{name}: the text is empty or has no words", split)
+    return None
+
+
+def _has_sound(corpus: Corpus, u: Utterance, task: CorpusRules) -> bool:
+    """Silence is skipped only where a text says that there are words."""
+    if not (task.needs_text and u.text and u.split != UNUSED and is_silent(u)):
+        return True
+    corpus.skip(u.place, "silence", f"{u.id}: the audio is silent, and has a text", u.split)
+    return False
+
+
+def _left_out_if_seen(corpus: Corpus, utterance: Utterance) -> Utterance:
+    if utterance.split in (TRAIN, UNUSED):
+        return utterance
+    cause = f"{utterance.id}: is in {utterance.split}, and model.init_from was trained on it"
+    corpus.note(utterance.place, "already trained on", cause, "left out")
+    corpus.explain(UNUSED, "held-out clips that model.init_from was trained on")
+    return utterance._replace(split=UNUSED)
+
+
+def _has_fault(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> bool:
     if fault := task.find_fault(utterance):
-        kind = fault.partition(":")[0]
-        corpus.skip(utterance.place, kind, f"{utterance.id}: {fault}", utterance.split)
-    return not fault
-
-
-def _note_language(corpus: Corpus, config: Config) -> None:
-    language = config.text.language
-    # As written, since a voice's texts may be phonemes by now.
-    utterances = list(corpus.utterances.values())
-    sample = utterances[:: len(utterances) // _LANGUAGE_SAMPLE_TEXTS + 1]
-    if why := contradiction(
-        [normalize(u.text, "other", keep_punctuation=True) for u in sample], language
-    ):
-        cause = f"text.language is {language}, but {why}; set the corpus's own language"
-        corpus.note(Place(config.data.root or ""), "other language", cause, "kept")
+        split = corpus.utterances[utterance.id].split  # as given, before any draw
+        corpus.skip(utterance.place, fault.partition(":")[0], f"{utterance.id}: {fault}", split)
+    return bool(fault)
 
 
 def _note_conversions(corpus: Corpus, utterances: list[Utterance], config: Config) -> None:
@@ -135,7 +189,7 @@ def _note_conversions(corpus: Corpus, utterances: list[Utterance], config: Confi
 
 def _note_odd_texts(corpus: Corpus, utterances: list[Utterance], symbols: Symbols) -> None:
     usual = statistics.median([len(u.text) / u.duration for u in utterances if u.duration] or [0])
-    for u in utterances:
+    for u in filter(lambda u: u.text, utterances):
         # The allowances are for the edges of a short clip.
         too_many = len(u.text) > _ODD_PACE_FACTOR * usual * u.duration + 3
         if too_many or len(u.text) * _ODD_PACE_FACTOR < usual * (u.duration - 1.5):
@@ -157,26 +211,7 @@ def _partial_sets(corpus: Corpus, utterances: list[Utterance]) -> list[str]:
         talks = set(EVAL_TALKS.get(name, []))
         return bool(talks & found[name]) and not talks <= found[name]
 
-    return sorted(name for name in found if name in corpus.lost or lacks_talks(name))
-
-
-def _refusal(corpus: Corpus, used: list[Utterance]) -> str | None:
-    lost = sum(split != UNUSED for split in corpus.lost)
-    listed = len(used) + lost
-    if not any(utterance.split == TRAIN for utterance in used):
-        kinds = ", ".join(sorted({utterance.split for utterance in corpus.utterances.values()}))
-        found = (
-            f"Its utterances are: {kinds}." if kinds and not lost else "See the problems listed."
-        )
-        return f"{corpus.config.root}: nothing is left to train on. {found}"
-    if corpus.config.dev is not None and not any(utterance.split == DEV for utterance in used):
-        return f"{corpus.config.dev}: nothing is left to validate on. See the problems listed."
-    if corpus.config.test is not None and not any(utterance.is_test for utterance in used):
-        return f"{corpus.config.test}: nothing is left to test on. See the problems listed."
-    if lost > corpus.config.max_lost_fraction * listed:
-        return (
-            f"{corpus.config.root}: {lost} of {listed} utterances ({lost / listed:.1%}) would be "
-            "lost. Mend the problems listed, or train without them by setting "
-            f"data.max_lost_fraction={min(lost / listed + 0.01, 1):.2f}."
-        )
-    return None
+    # Some have been left out, and not lost.
+    used = {utterance.id for utterance in utterances}
+    short = {u.split for u in corpus.utterances.values() if u.id not in used}.union(corpus.lost)
+    return sorted(name for name in found if name in short or lacks_talks(name))

@@ -9,9 +9,10 @@ from filelock import FileLock
 from lhotse import CutSet
 
 from lightning_tts.corpora.corpus import DEV, TEST, TRAIN, Corpus, CorpusError, Place, stamp
+from lightning_tts.corpora.preparation.earlier_runs import runs_behind
 from lightning_tts.corpora.preparation.filtering import CorpusRules, filter_corpus
 from lightning_tts.corpora.preparation.sources import read_sources
-from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.corpora.prepared import CORPUS_FILE, PreparedCorpus
 from lightning_tts.corpora.readers.cuts import CutReader
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import cache_dir, digest, write_bytes
@@ -23,18 +24,26 @@ def prepare(task: CorpusRules) -> PreparedCorpus:
     with FileLock(path.with_suffix(".lock")):
         with suppress(UserError):  # a missing or damaged cache is made again
             cached = PreparedCorpus.load(path)
-            if all(stamp(file) == before for file, before in cached.stamps.items()):
+            if cached.is_current():
                 return cached
+        prepared = read_again(task)
         try:
-            corpus = read_sources(task.config.data, needs_text=task.needs_text)
-            prepared = filter_corpus(corpus, task)
-        except CorpusError as error:
-            return PreparedCorpus(problems=[error.problem], refusal=str(error))
-        try:
-            write_bytes(path, prepared.to_json())
+            if prepared.stamps:  # Without them, nothing would show that the corpus was mended.
+                write_bytes(path, prepared.to_json())
         except OSError as error:
             warn(f"{path}: the prepared corpus could not be cached ({error.strerror}).")
         return prepared
+
+
+def read_again(
+    task: CorpusRules, begun: PreparedCorpus | None = None, *, redraw: bool = False
+) -> PreparedCorpus:
+    """As `prepare`, without the cache. The other arguments are those of `filter_corpus`."""
+    try:
+        corpus = read_sources(task.config.data, needs_text=task.needs_text)
+        return filter_corpus(corpus, task, begun, redraw=redraw)
+    except CorpusError as error:
+        return PreparedCorpus(problems=[error.problem], refusal=str(error))
 
 
 def prepare_cuts(
@@ -66,4 +75,5 @@ def _cache_key(task: CorpusRules) -> str:
     # Upgraded or edited code may treat the same files differently.
     code = [stamp(path) for path in task.source_files()]
     symbols = task.symbols.names or task.inherited_symbols()
-    return digest([settings, symbols, code, sys.getfilesystemencoding()])
+    runs = [stamp(run / CORPUS_FILE) for run in runs_behind(config.model.init_from)]
+    return digest([settings, symbols, code, runs, sys.getfilesystemencoding()])

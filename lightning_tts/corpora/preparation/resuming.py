@@ -16,7 +16,7 @@ from lightning_tts.config.schema import Config
 from lightning_tts.corpora.corpus import UNUSED, stamp
 from lightning_tts.corpora.preparation.filtering import CorpusRules
 from lightning_tts.corpora.preparation.fingerprints import fingerprint, has_audio_suffix
-from lightning_tts.corpora.preparation.prepare import prepare
+from lightning_tts.corpora.preparation.prepare import read_again
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.corpora.readers.layouts import read_corpus
 from lightning_tts.errors import warn
@@ -36,13 +36,13 @@ def resume_corpus(
         [parse_paths(text) for text in (data.root, data.dev, data.test)] for data in (before, now)
     )
     same_settings &= list(map(len, old_paths)) == list(map(len, new_paths))
-    if (
-        same_settings
-        and old_paths == new_paths
-        and all(stamp(path) == old for path, old in stored.stamps.items())
-    ):
+    if same_settings and old_paths == new_paths and stored.is_current():
         return stored, ""
-    today = prepare(task)
+    old_draw, new_draw = (
+        (not x.dev, x.dev_fraction, x.dev_max_utterances, x.max_utterance_seconds)
+        for x in (before, now)
+    )
+    today = read_again(task, stored, redraw=old_draw != new_draw)
     if not today.utterances:
         return today, ""  # with its refusal
     pairs = zip(old_paths, new_paths, strict=True)
