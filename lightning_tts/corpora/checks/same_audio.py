@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 
 from lightning_tts.audio.files import AudioError, read_samples
+from lightning_tts.corpora.checks.fingerprints import fingerprint
 from lightning_tts.corpora.corpus import Utterance, stamp
-from lightning_tts.corpora.preparation.fingerprints import fingerprint
 
 _PROBE_SECONDS, _COMPARED_SECONDS = 0.1, 60
 

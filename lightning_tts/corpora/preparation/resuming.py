@@ -13,9 +13,9 @@ from pathlib import Path
 from lightning_tts.config.lists import parse_paths
 from lightning_tts.config.resuming import corpus_settings
 from lightning_tts.config.schema import Config
+from lightning_tts.corpora.checks.fingerprints import fingerprint, has_audio_suffix
 from lightning_tts.corpora.corpus import UNUSED, stamp
 from lightning_tts.corpora.preparation.filtering import CorpusRules
-from lightning_tts.corpora.preparation.fingerprints import fingerprint, has_audio_suffix
 from lightning_tts.corpora.preparation.prepare import read_again
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.corpora.readers.layouts import read_corpus
