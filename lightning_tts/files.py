@@ -1,8 +1,13 @@
 """Writing files so that a crash or a full disk leaves the old version whole."""
 
+import errno
 import hashlib
 import json
 import os
+import re
+import shutil
+import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,21 +17,35 @@ import platformdirs
 
 from lightning_tts.errors import UserError
 
-PARTIAL_SUFFIX = ".partial"
+UNFINISHED_FILE = "UNFINISHED"  # lies in a new folder until its command has ended well
+_PARTIAL_NAME = re.compile(r"(.+)\.\d+\.partial")
+_STREAM_FOLDERS = (Path("/dev"), Path("/dev/fd"))
+_REPLACE_WAITS_SECONDS = (0.05, 0.15, 0.3, 0.5, 1, 2)
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[IO[bytes]]:
-    """Yield a file that replaces `path` only once it is complete and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Beside the target, since a rename is atomic only within one filesystem.
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    """Yield a file that replaces `path` only once it is complete and on the disk.
+
+    A link is followed. A pipe or a device is given the complete file.
+    """
+    if is_stream(path):
+        with tempfile.TemporaryFile() as spool, path.open("ab") as stream:
+            yield spool
+            spool.seek(0)
+            shutil.copyfileobj(spool, stream)
+        return
+    target = Path(os.path.realpath(path))
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(target)
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, path)
+        with suppress(OSError):  # A private file stays private.
+            shutil.copymode(target, partial)
+        _replace(partial, target)
     except OSError as error:
         if error.filename in (None, str(partial)):  # A failed write names no file.
             error.filename = str(path)
@@ -34,6 +53,33 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def _replace(partial: Path, target: Path) -> None:
+    """Windows refuses while either file is open, as it is for a moment in a virus scanner."""
+    for seconds in _REPLACE_WAITS_SECONDS:
+        with suppress(PermissionError):
+            return os.replace(partial, target)
+        time.sleep(seconds)
+    cause = "it is read-only, or another program such as a virus scanner holds it open"
+    raise PermissionError(errno.EACCES, cause)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe or a device. /dev/stdout is, wherever it leads."""
+    is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())
+    return is_special or (path.parent in _STREAM_FOLDERS and path.is_symlink())
+
+
+def partial_path(path: Path) -> Path:
+    """Beside `path`, since a rename is atomic only within one filesystem."""
+    return path.with_name(f"{path.name}.{os.getpid()}.partial")
+
+
+def partial_files(folder: Path) -> dict[Path, str]:
+    """What killed writers have left in `folder`, each with the name that it was to get."""
+    matches = {path: _PARTIAL_NAME.fullmatch(path.name) for path in folder.glob("*.partial")}
+    return {path: match[1] for path, match in matches.items() if match}
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -46,8 +92,31 @@ def write_text(path: Path, text: str) -> None:
 
 
 def require_new_folder(folder: Path) -> None:
-    if folder.is_file() or (folder.is_dir() and any(folder.iterdir())):
+    """It may exist if it is empty, or if a command that was making it has been stopped."""
+    is_used = folder.is_file() or (folder.is_dir() and any(folder.iterdir()))
+    if is_used and not (folder / UNFINISHED_FILE).is_file():
         raise UserError(f"{folder}: is not empty. Name a new folder.")
+
+
+@contextmanager
+def unfinished_folder(folder: Path) -> Iterator[None]:
+    """Mark a new folder while it is written, so that a stopped command can be run again."""
+    require_new_folder(folder)
+    is_made, mark = not folder.exists(), folder / UNFINISHED_FILE
+    Path(os.path.realpath(folder)).mkdir(parents=True, exist_ok=True)
+    mark.touch()
+    for path in partial_files(folder):
+        path.unlink()
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            if list(folder.iterdir()) == [mark]:
+                mark.unlink()
+                if is_made:
+                    folder.rmdir()
+        raise
+    mark.unlink()
 
 
 def cache_dir(kind: str) -> Path:

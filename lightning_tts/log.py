@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -29,27 +29,36 @@ class _Console(logging.Handler):
 class _ForgivingStream:
     """Drops what cannot be written, to a closed terminal or pipe or a full disk."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: TextIO, raised: Container[int | None]) -> None:
+        self._stream, self._raised = stream, raised
 
     def write(self, text: str) -> int:
-        with suppress(OSError):
-            self._stream.write(text)
+        self._try(self._stream.write, text)
         return len(text)
 
     def flush(self) -> None:
-        with suppress(OSError):
-            self._stream.flush()
+        self._try(self._stream.flush)
+
+    def _try(self, call: Callable[..., object], *arguments: str) -> None:
+        try:
+            call(*arguments)
+        except OSError as error:
+            if error.errno in self._raised:
+                raise
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
 
-def ignore_output_errors() -> None:
-    """For training, whose result is its files. It covers libraries and users' callbacks too."""
-    for name in ("stdout", "stderr"):
+def ignore_output_errors(but: Container[int | None] = ()) -> None:
+    """For a command whose result is its files. It covers libraries and users' callbacks too.
+
+    Args:
+        but: The error numbers that standard output still raises.
+    """
+    for name, raised in (("stdout", but), ("stderr", ())):
         if stream := getattr(sys, name):
-            setattr(sys, name, _ForgivingStream(stream))
+            setattr(sys, name, _ForgivingStream(stream, raised))
 
 
 def log_to_console() -> None:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import wave
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -15,6 +14,7 @@ from filelock import FileLock
 
 from lightning_tts.audio.decoding import DecodeError, open_decoder
 from lightning_tts.audio.headers import full_scale, is_cut_off, open_in_place
+from lightning_tts.audio.wav import to_pcm, wav_header
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import atomic_write, cache_dir, digest
 
@@ -27,6 +27,7 @@ _MAX_UNCACHED_SECONDS = 30  # a clip is decoded on each use, and a long recordin
 _CHUNK_SAMPLES = 2**15
 _INVERTED_CORRELATION = -0.8
 _POLARITY_STRIDE = 13  # a correlation needs few samples; no usual test tone has this period
+_MOVED_BYTES = 2**22
 _COPY_MARK = "lightning-tts decoded copy"  # whose comment is the original's sample format
 _CUT_OFF = "the audio file is cut off or damaged: its header promises more samples"
 
@@ -216,8 +217,16 @@ def match_polarity(samples: np.ndarray) -> np.ndarray:
 def write_wav(path: Path, chunks: Iterable[np.ndarray], rate_hz: int) -> float:
     """Write mono audio, a chunk at a time. Returns the length in seconds."""
     # Not soundfile, whose callbacks turn a full disk into tracebacks.
-    with atomic_write(path) as file, wave.open(file, "wb") as wav:
-        wav.setparams((1, 2, rate_hz, 0, "NONE", ""))
-        for chunk in chunks:
-            wav.writeframesraw(np.rint(chunk.clip(-1, 1) * 32767).astype(np.int16).tobytes())
-        return wav.getnframes() / rate_hz
+    with atomic_write(path) as file:
+        start = file.write(wav_header(rate_hz, 0))
+        num_bytes = sum(file.write(to_pcm(chunk)) for chunk in chunks)
+        header = wav_header(rate_hz, num_bytes)
+        if len(header) > start:  # The samples move up, the last ones first, to make room.
+            for offset in reversed(range(0, num_bytes, _MOVED_BYTES)):
+                file.seek(start + offset)
+                block = file.read(min(_MOVED_BYTES, num_bytes - offset))
+                file.seek(len(header) + offset)
+                file.write(block)
+        file.seek(0)
+        file.write(header)
+    return num_bytes / 2 / rate_hz

@@ -1,6 +1,5 @@
 """Writes speech as it is made: to a file in its suffix's format, or as WAV down a pipe."""
 
-import struct
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
@@ -9,11 +8,11 @@ import numpy as np
 import soundfile
 
 from lightning_tts.audio.files import write_wav
+from lightning_tts.audio.wav import to_pcm, wav_header
 from lightning_tts.errors import UserError
 from lightning_tts.files import atomic_write
 
 _BLOCK_SAMPLES = 2**15  # libsndfile's Vorbis encoder overflows its stack on a long write
-_UNKNOWN_SIZE = 2**32 - 1
 
 
 def write_audio(path: Path, chunks: Iterable[np.ndarray], rate_hz: int) -> float:
@@ -39,10 +38,8 @@ def write_audio(path: Path, chunks: Iterable[np.ndarray], rate_hz: int) -> float
 
 def pipe_wav(stream: IO[bytes], chunks: Iterable[np.ndarray], rate_hz: int) -> None:
     """Each chunk is flushed, for a player to start on. The header has no length, as FFmpeg's."""
-    layout = struct.pack("<IHHIIHH", 16, 1, 1, rate_hz, 2 * rate_hz, 2, 16)
-    size = struct.pack("<I", _UNKNOWN_SIZE)
-    header = b"RIFF" + size + b"WAVEfmt " + layout + b"data" + size
+    header = wav_header(rate_hz, None)
     for chunk in chunks:
-        stream.write(header + np.rint(chunk.clip(-1, 1) * 32767).astype("<i2").tobytes())
+        stream.write(header + to_pcm(chunk))
         stream.flush()
         header = b""  # It goes with the first chunk, so that a refused text writes nothing.

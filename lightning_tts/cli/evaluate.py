@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lightning_tts.cli import options
+from lightning_tts.cli import options, outputs
 from lightning_tts.cli.options import Command
 from lightning_tts.cli.search import search_of, search_options
 
@@ -19,7 +19,9 @@ from lightning_tts.cli.search import search_of, search_options
 @options.language
 @search_options
 @click.option(
-    "--trn", type=options.FOLDER, help="Write references and transcripts there, for sclite."
+    "--trn",
+    type=outputs.OutputFolder("*.trn", outputs.TRN),
+    help="Write references and transcripts there, for sclite.",
 )
 @click.option(
     "--whisper",

@@ -4,16 +4,15 @@ from pathlib import Path
 
 import click
 
-from lightning_tts.cli import options
+from lightning_tts.cli import options, outputs
 from lightning_tts.cli.options import Command
 from lightning_tts.errors import UserError
-from lightning_tts.files import require_new_folder
 from lightning_tts.log import logger
 
 
 @click.command(cls=Command)
 @options.model
-@click.argument("target", type=Path, metavar="FOLDER|FILE.onnx")
+@click.argument("target", type=outputs.ExportTarget(outputs.ONNX), metavar="FOLDER|FILE.onnx")
 @options.checkpoint
 @options.vocoder
 def export(model: Path, target: Path, checkpoint: str, vocoder: str | None) -> None:
@@ -22,9 +21,6 @@ def export(model: Path, target: Path, checkpoint: str, vocoder: str | None) -> N
     A voice's ONNX file is for Piper, and needs a vocoder. A wav2vec2 model's folder is one that
     transformers loads. MODEL may also be a Tacotron2 file of NVIDIA's.
     """
-    if target.suffix.lower() != ".onnx":
-        require_new_folder(target)
-
     from lightning_tts.inference import Voice
     from lightning_tts.inference.loading import export_model, load_model, load_task
     from lightning_tts.tasks import Speaks

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from lightning_tts.cli.outputs import guarded_outputs
 from lightning_tts.config.units import AUTO, parse_memory
 from lightning_tts.errors import RunError, Stopped
 from lightning_tts.log import log_to_console, logger
@@ -20,7 +21,7 @@ from lightning_tts.version import __version__
 
 
 class Command(click.Command):
-    """Turns the errors that we expect into a message and an exit status."""
+    """Guards its outputs, and turns the errors that we expect into a message and a status."""
 
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
@@ -30,7 +31,8 @@ class Command(click.Command):
                 stream.reconfigure(encoding=encoding, errors="backslashreplace")
         log_to_console()
         try:
-            return super().invoke(ctx)
+            with guarded_outputs(ctx):
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(Stopped.exit_status)
         except RunError as error:
@@ -85,7 +87,6 @@ memory_limit = click.option(
     help="As memory.limit, such as 600MB.",
 )
 FILE = click.Path(dir_okay=False, path_type=Path)
-FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def model_path(ctx: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:

@@ -1,16 +1,19 @@
 """The commands that take a recipe, and `doctor`."""
 
+import os
 import sys
 import tempfile
 from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import click
 
-from lightning_tts.cli import options
+from lightning_tts.cli import options, outputs
 from lightning_tts.cli.options import Command
 from lightning_tts.cli.rank import run_rank
+from lightning_tts.config.lists import parse_paths
 from lightning_tts.config.loading import load_config, load_run_config
 from lightning_tts.config.units import AUTO
 from lightning_tts.errors import UserError
@@ -151,7 +154,7 @@ def plan(
 @click.option("--headers-only", is_flag=True, help="Do not read samples for clipping and silence.")
 @click.option(
     "--export",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=outputs.OutputFolder("cuts_*.jsonl.gz", outputs.CUTS),
     metavar="FOLDER",
     help="Write the utterances there as lhotse cuts.",
 )
@@ -186,6 +189,8 @@ def check(
     for line in sample_notice(config):
         click.echo(line, err=True)
     corpus = prepare(task := make_task(config))
+    roots = map(parse_paths, (config.data.root, config.data.dev, config.data.test))
+    outputs.check_outputs(chain(*roots, filter(os.path.isfile, corpus.stamps)))
     if not headers_only:
         corpus.problems += check_signals(corpus.utterances)
     fits = []

@@ -1,16 +1,17 @@
 """The commands that listen: `transcribe`, `align` and `segment`."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from lightning_tts.cli import options
+from lightning_tts.cli import options, outputs
 from lightning_tts.cli.options import Command
 from lightning_tts.cli.search import search_of, search_options
 from lightning_tts.errors import UserError, warn
-from lightning_tts.files import require_new_folder, write_text
+from lightning_tts.files import write_text
 from lightning_tts.log import logger
 
 _LOW_CONFIDENCE = 0.3
@@ -26,7 +27,11 @@ _channel = click.option(
     "--format", "form", type=click.Choice(["txt", "json", "srt"]), default="txt", show_default=True
 )
 @click.option(
-    "-o", "--output", type=options.FILE, help="A UTF-8 file, in place of standard output."
+    "-o",
+    "--output",
+    type=outputs.Output(outputs.TRANSCRIPTS, allow_dash=True),
+    default="-",
+    help="A UTF-8 file, in place of standard output.",
 )
 @_channel
 @options.language
@@ -36,7 +41,7 @@ def transcribe(
     model: Path,
     audio: tuple[Path, ...],
     form: str,
-    output: Path | None,
+    output: Path,
     channel: int | None,
     language: str | None,
     memory_limit: str | None,
@@ -57,8 +62,7 @@ def transcribe(
         if path.is_dir() and not inside:
             raise UserError(f"{path}: holds no audio files.")
         paths += inside or [path]
-    if output and output.resolve() in map(Path.resolve, paths):
-        raise UserError(f"{output}: is one of the recordings. Name another file for -o.")
+    outputs.check_outputs(paths)
     if form == "srt" and len(paths) > 1:
         raise UserError("--format srt takes one file at a time.")
     recognizer = Recognizer.load(
@@ -68,26 +72,32 @@ def transcribe(
         search=search_of(search),
         language=language,
     )
-    lines: list[str] = []
-    write, num_failed = lines.append if output else click.echo, 0
-    for path in paths:
-        try:
-            transcript = recognizer.transcribe(path, channel=channel)
-        except AudioError as error:
-            logger.error(error)
-            num_failed += 1
-            continue
-        if form == "json":
-            words = [word.as_json() for word in transcript.words]
-            write(json.dumps({"audio": str(path), "text": transcript.text, "words": words}))
-        elif form == "srt":
-            write(to_srt(transcript))
-        else:
-            write(f"{path}\t{transcript.text}" if len(paths) > 1 else transcript.text)
-    if output and lines:
-        write_text(output, "".join(f"{line}\n" for line in lines))
-    if num_failed:
-        raise UserError(f"{num_failed} of {len(paths)} files could not be read.")
+    failed = []
+
+    def transcripts() -> Iterator[str]:
+        for path in paths:
+            try:
+                transcript = recognizer.transcribe(path, channel=channel)
+            except AudioError as error:
+                logger.error(error)
+                failed.append(path)
+                continue
+            if form == "json":
+                words = [word.as_json() for word in transcript.words]
+                yield json.dumps({"audio": str(path), "text": transcript.text, "words": words})
+            elif form == "srt":
+                yield to_srt(transcript)
+            else:
+                yield f"{path}\t{transcript.text}" if len(paths) > 1 else transcript.text
+
+    with outputs.keeping_finished(transcripts()) as finished:
+        if output == outputs.STANDARD_OUTPUT:
+            for line in finished:
+                click.echo(line)
+        elif text := "".join(f"{line}\n" for line in finished):
+            write_text(output, text)
+    if failed:
+        raise UserError(f"{len(failed)} of {len(paths)} files could not be read.")
 
 
 @click.command(cls=Command)
@@ -127,7 +137,7 @@ def align(
 
 @click.command(cls=Command)
 @click.argument("audio", nargs=-1, required=True, type=Path)
-@click.option("-o", "--output", type=options.FOLDER, required=True, help="A new folder.")
+@click.option("-o", "--output", type=outputs.OutputFolder(), required=True, help="A new folder.")
 @click.option(
     "--model",
     type=Path,
@@ -144,8 +154,6 @@ def segment(audio: tuple[Path, ...], output: Path, model: Path, memory_limit: st
     Its text is the .srt, .vtt or .txt file of the same name. Where the two differ, the stretch is
     left out and listed.
     """
-    require_new_folder(output)
-
     from lightning_tts.segmentation.segment import segment
 
     segment(list(dict.fromkeys(audio)), output, model, options.working_devices()[0], memory_limit)

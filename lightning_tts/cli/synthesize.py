@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lightning_tts.cli import options
+from lightning_tts.cli import options, outputs
 from lightning_tts.cli.options import Command
 from lightning_tts.errors import UserError
 from lightning_tts.log import logger
@@ -21,7 +21,7 @@ _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    type=outputs.Output(outputs.AUDIO, allow_dash=True),
     default="out.wav",
     show_default=True,
     help="A WAV, FLAC, Ogg or MP3 file, or - for WAV on standard output.",
@@ -43,7 +43,11 @@ _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
     help="Lines such as `Siobhan = shiv awn`.",
 )
 @options.vocoder
-@click.option("--plot", type=options.FILE, help="A PNG file for the first sentences' alignment.")
+@click.option(
+    "--plot",
+    type=outputs.Output(outputs.PNG),
+    help="A PNG file for the first sentences' alignment.",
+)
 @click.option(
     "--seed", type=click.IntRange(0, 2**32), default=0, help="Another seed gives another take."
 )
@@ -65,7 +69,7 @@ def synthesize(
 
     Without TEXT or --file, or with a TEXT of -, standard input is spoken.
     """
-    is_piped = str(output) == "-"
+    is_piped = output == outputs.STANDARD_OUTPUT
     if is_piped and sys.stdout.isatty():
         raise UserError("-o -: would write audio to the terminal. Pipe it into a player.")
     if not is_piped and output.suffix.lower() not in _SUFFIXES:
@@ -88,4 +92,6 @@ def synthesize(
     if is_piped:
         pipe_wav(sys.stdout.buffer, chunks, voice.sample_rate_hz)
     else:
-        logger.info(f"Wrote {output} ({write_audio(output, chunks, voice.sample_rate_hz):.1f} s).")
+        with outputs.keeping_finished(chunks) as finished:
+            seconds = write_audio(output, finished, voice.sample_rate_hz)
+            logger.info(f"Wrote {output} ({seconds:.1f} s).")

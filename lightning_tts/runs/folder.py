@@ -12,7 +12,7 @@ from lightning_tts.corpora.checks.fingerprints import take_fingerprints
 from lightning_tts.corpora.checks.summary import problem_line
 from lightning_tts.corpora.prepared import CORPUS_FILE, PreparedCorpus
 from lightning_tts.errors import UserError
-from lightning_tts.files import PARTIAL_SUFFIX, write_bytes, write_text
+from lightning_tts.files import partial_files, write_bytes, write_text
 from lightning_tts.runs.checkpoints import Checkpoints
 from lightning_tts.runs.inputs import store_inputs
 from lightning_tts.runs.logs import EventLog, MetricsLog
@@ -57,18 +57,39 @@ class RunFolder:
     def require_unused(self) -> None:
         """For a new run. Only a run that ended before its first checkpoint may be replaced."""
         if self.config_file.exists():
-            read_config(self.config_file)  # Someone else's config.yaml is refused here.
-            found = [path for path in self.model.glob("*") if path.suffix != PARTIAL_SUFFIX]
+            config = read_config(self.config_file)  # Someone else's config.yaml is refused here.
+        if self.config_file.exists() and self.corpus_file.exists():
+            found = sorted(set(self.model.glob("*")) - partial_files(self.model).keys())
+            found += [self.metrics.path] if self._has_saved(config) else []
         else:
-            ours = self.model, self.samples, self.corpus_file, self.metrics.path, self.report_file
-            found = [path for path in (*ours, self.problems_file) if path.exists()]
+            ours = self.model, self.samples, self.metrics.path, self.events.path, *self._files()
+            found = [path for path in ours if path.exists()]
+            if self.config_file.exists():  # `store` was cut short
+                found = [path for path in found if path not in (self.config_file, self.inputs_file)]
         if found:
             raise UserError(
                 f"{self.path}: has no checkpoint to resume from, and a new run would overwrite "
                 f"{found[0]}. Set another run.dir, or move this folder away."
             )
-        if self.config_file.exists():
-            self.inputs_file.unlink(missing_ok=True)
+        self.inputs_file.unlink(missing_ok=True)
+
+    def _has_saved(self, config: Config) -> bool:
+        """Whether its metrics are those of weights that were saved, and have been moved away."""
+        lines = self.metrics.read()
+        ends = [x for x in lines[-1:] if x["step"] >= config.trainer.max_steps]
+        saves = [x for x in lines if x["split"] == "dev"] + ends
+        was_cut_short = bool(partial_files(self.checkpoints.folder))
+        return not was_cut_short and any(line.get("loss") is not None for line in saves)
+
+    def _files(self) -> list[Path]:
+        """Those that are written whole, at the top of the folder."""
+        return [
+            self.config_file,
+            self.corpus_file,
+            self.inputs_file,
+            self.problems_file,
+            self.report_file,
+        ]
 
     def store(self, config: Config, corpus: PreparedCorpus | None) -> None:
         """Write what the ranks will read. `corpus` is None if the stored one stands."""
@@ -85,6 +106,8 @@ class RunFolder:
             write_text(self.config_file, text)
 
     def remove_partial_files(self) -> None:
+        """Only those of our own files: the folder may also hold the user's."""
         for folder in (self.path, self.checkpoints.folder, self.model, self.samples):
-            for path in folder.glob(f"*{PARTIAL_SUFFIX}"):
-                path.unlink()
+            for path, name in partial_files(folder).items():
+                if folder != self.path or folder / name in self._files():
+                    path.unlink()

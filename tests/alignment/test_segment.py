@@ -12,6 +12,7 @@ from support import invoke, tiny_config, tone, write_audio
 from lightning_tts.alignment.aligner import Alignment
 from lightning_tts.alignment.script import ALWAYS, Break, ScriptWord
 from lightning_tts.decoding import long_audio
+from lightning_tts.evaluation import transcript_check
 from lightning_tts.saved_models.folder import save_model
 from lightning_tts.segmentation.cutting import choose_clips
 from lightning_tts.tasks import make_task
@@ -136,6 +137,29 @@ def test_check_ranks_swapped_texts_worst(model, tmp_path):
     worst = json.loads(invoke(*arguments, "--json").stdout)["worst_fits"]
     assert {fit["id"] for fit in worst[:2]} == {"3", "8"} and len(worst) == 12
     assert f"heard: {worst[0]['hypothesis']}" in invoke(*arguments).stdout
+
+
+def test_a_long_clip_is_ranked_window_by_window_as_it_would_be_whole(model, tmp_path, monkeypatch):
+    draw = random.Random(0)
+    lines = [sentence(draw, 6) for _ in range(20)]
+    texts = {"right": lines, "short": lines[:15], "other": [sentence(draw, 120)]}
+    for name in texts:
+        write_audio(tmp_path / f"{name}.wav", speak(lines)[0])
+    rows = (f"{name}|{' '.join(text)}\n" for name, text in texts.items())
+    (tmp_path / "metadata.csv").write_text("".join(rows), "utf-8")
+    steps, real = [], transcript_check.text_log_probs
+    monkeypatch.setattr(
+        transcript_check, "text_log_probs", lambda x, y: steps.append(len(x[0])) or real(x, y)
+    )
+
+    def misfits():
+        result = invoke("check", "an4", f"data.root={tmp_path}", "--model", model, "--json")
+        return {fit["id"]: fit["misfit"] for fit in json.loads(result.stdout)["worst_fits"]}
+
+    by_window = misfits()
+    assert list(by_window) == ["other", "short", "right"] and max(steps) < 200
+    monkeypatch.setattr(transcript_check, "_WHOLE_STEPS", 10**6)
+    assert by_window == pytest.approx(misfits(), rel=0.15, abs=0.1) and max(steps) > 1500
 
 
 @pytest.mark.parametrize(("confidence", "num_clips"), [(0.75, 0), (1.0, 1)])

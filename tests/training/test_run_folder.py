@@ -99,6 +99,8 @@ def test_other_audio_of_the_same_length_and_an_edit_of_the_same_length_are_named
     [
         ("config.yaml", "not a run's settings"),
         ("metrics.jsonl", "would overwrite"),
+        ("events.jsonl", "would overwrite"),
+        ("inputs.json", "would overwrite"),
         ("model/mine.txt", "would overwrite"),
     ],
 )
@@ -118,6 +120,25 @@ def test_a_run_whose_checkpoints_were_deleted_keeps_its_model(run, tones):
     with pytest.raises(UserError, match="would overwrite"):
         begin(run, tones, "seed=6")
     assert contents(run.path) == before
+
+
+@pytest.mark.parametrize(("split", "step"), [("dev", 4), ("train", 8)])
+def test_a_run_whose_weights_were_moved_away_keeps_its_metrics(run, tones, split, step):
+    shutil.rmtree(run.checkpoints.folder)
+    run.metrics.append({"step": 1, "split": "train", "loss": 2.0})
+    begin(run, tones)  # It has not come as far as a checkpoint.
+    run.metrics.append({"step": step, "split": split, "loss": 1.0})
+    with pytest.raises(UserError, match=r"would overwrite .*metrics\.jsonl"):
+        begin(run, tones)
+
+
+def test_only_our_own_partial_files_are_removed(run):
+    ours = ["corpus.json.7.partial", "checkpoints/step-00000002.ckpt.7.partial"]
+    theirs = ["thesis.partial", "thesis.2024.partial", "checkpoints/copy.partial"]
+    for name in ours + theirs:
+        (run.path / name).touch()
+    run.remove_partial_files()
+    assert set(run.path.rglob("*.partial")) == {run.path / name for name in theirs}
 
 
 def test_max_epochs_sets_the_steps_and_the_schedule_which_a_longer_run_keeps(tones, tmp_path):

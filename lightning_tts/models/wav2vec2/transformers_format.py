@@ -124,5 +124,7 @@ def save_for_transformers(
             do_normalize=network.config.standardize,
             return_attention_mask=architecture.feat_extract_norm == "layer",
         ).save_pretrained(scratch)
+        mode = vocabulary.stat().st_mode  # the umask's; safetensors makes its file private
         for path in Path(scratch).iterdir():  # only now, so that a full disk leaves no half
+            path.chmod(mode)
             path.replace(folder / path.name)

@@ -172,4 +172,5 @@ class Saver(pl.Callback):
             cause = f"could not save {failure.filename} ({failure.strerror})"
             module.report("checkpoint", f"{cause}; the earlier checkpoints are unharmed")
             if trainer.should_stop:
-                raise RunError(f"{cause}. Free some space, and run the same command again.")
+                remedy = "Mend that" if isinstance(failure, PermissionError) else "Free some space"
+                raise RunError(f"{cause}. {remedy}, and run the same command again.")
