@@ -110,7 +110,7 @@ def test_a_missing_or_wrong_text_and_a_used_folder_are_refused(model, tmp_path):
     assert "talk.txt" in invoke(*arguments, tmp_path / "out").stderr
     audio.with_suffix(".txt").write_text(sentence(draw, 9), encoding="utf-8")
     assert "right text" in invoke(*arguments, tmp_path / "out").stderr
-    assert "not empty" in invoke(*arguments, model).stderr and not (tmp_path / "out").exists()
+    assert "not empty" in invoke(*arguments, tmp_path).stderr and not (tmp_path / "out").exists()
 
 
 def test_align_prints_each_words_times(model, tmp_path):
@@ -159,7 +159,9 @@ def test_a_long_clip_is_ranked_window_by_window_as_it_would_be_whole(model, tmp_
     by_window = misfits()
     assert list(by_window) == ["other", "short", "right"] and max(steps) < 200
     monkeypatch.setattr(transcript_check, "_WHOLE_STEPS", 10**6)
-    assert by_window == pytest.approx(misfits(), rel=0.15, abs=0.1) and max(steps) > 1500
+    whole = misfits()
+    assert list(whole) == list(by_window) and max(steps) > 1500
+    assert by_window["right"] == pytest.approx(whole["right"], rel=0.02)
 
 
 @pytest.mark.parametrize(("confidence", "num_clips"), [(0.75, 0), (1.0, 1)])

@@ -114,6 +114,7 @@ def test_adapters_learn_alike_on_two_devices_and_export_merged(tmp_path, tones, 
     assert_same_learning(two.wait(), one)
 
     assert invoke("export", one.folder, tmp_path / "out").exit_code == 0
+    assert len({path.stat().st_mode for path in (tmp_path / "out").iterdir()}) == 1
     pipeline = transformers.pipeline("automatic-speech-recognition", str(tmp_path / "out"))
     before, after = (x.wav2vec2.encoder.layers[0] for x in (model, pipeline.model))
     assert torch.equal(before.layer_norm.weight, after.layer_norm.weight)

@@ -72,7 +72,7 @@ def test_a_corpus_may_move_or_be_touched_and_is_then_found_where_it_is(run, tone
 
 def test_files_with_their_old_size_and_time_are_not_read_again(run, tones, monkeypatch):
     monkeypatch.setattr(resuming, "fingerprint", None)
-    monkeypatch.setattr(resuming, "prepare", None)
+    monkeypatch.setattr(resuming, "read_again", None)
     assert begin(run, tones, "trainer.max_steps=99").trainer.max_steps == 99
 
 
