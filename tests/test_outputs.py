@@ -74,7 +74,7 @@ def test_a_bad_output_is_refused_before_any_work(command, parameter, tmp_path, m
     is_folder = isinstance(parameter.type, outputs.OutputFolder)
     before = contents(tmp_path)
 
-    def run(output, source="source"):
+    def run(output, source="in"):
         line = []
         for other in command.params:
             if other is parameter or other.required:
@@ -82,12 +82,12 @@ def test_a_bad_output_is_refused_before_any_work(command, parameter, tmp_path, m
                 line += [*flag, output if other is parameter else source]
         return invoke(command.name, *line)
 
-    os.mkdir("source")
     for output in ("in" if is_folder else f"in/{name}", f"in/{name}/sub", "x" * 300):
         result = run(output)
         assert result.exit_code == 2 and "worked" not in result.output, output
-    if command.name != "check":  # Its inputs are among its settings.
-        assert "this command reads it" in run("./source").output
+    source = f"in/{name}"
+    output = "in" if getattr(parameter.type, "pattern", "") else f"./{source}"
+    assert "this command reads it" in run(output, source).output
     assert contents(tmp_path) == before and run("new/one").output == "worked\n"
 
 

@@ -118,15 +118,14 @@ def keeping_finished(parts: Iterable[T]) -> Iterator[Iterator[T]]:
 def check_outputs(more_inputs: Iterable[str | Path] = ()) -> None:
     """Refuse an output that is an input, would replace another kind of file, or cannot be written.
 
-    Any other parameter that names something on the disk is an input, and so are `more_inputs`.
+    Any other parameter that names a file is an input, and so are the paths in `more_inputs`.
     """
     if not (outputs := _outputs(ctx := click.get_current_context())):
         return
     others = (x for x in ctx.command.params if not isinstance(x.type, Output))
     given = (ctx.params.get(parameter.name or "") for parameter in others)
     names = [x for value in given for x in (value if isinstance(value, tuple) else [value])]
-    # A word, such as the name of a split, may happen to be a folder's name too.
-    paths = [x for x in names if isinstance(x, Path) or (isinstance(x, str) and os.path.isfile(x))]
+    paths = [x for x in names if isinstance(x, (str, Path)) and os.path.isfile(x)]
     inputs = {_identity(path): path for path in (*paths, *more_inputs)}
     for path, output in outputs:
         is_folder = isinstance(output, OutputFolder) or output.is_new_folder(path)
