@@ -76,7 +76,7 @@ class DataConfig:
     )
     dev_max_utterances: int = setting(100, "A cap on that part.", least=1)
     max_lost_fraction: float = setting(
-        0.05, "A corpus that would lose more of its utterances is refused.", least=0, most=1
+        0.05, "A corpus is refused if one of its sets would lose more.", least=0, most=1
     )
     trim_silence_db: float | None = setting(
         None, "Trim edges that are this far below the clip's peak; `null` keeps them.", above=0

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from lightning_tts.alignment.script import ALWAYS, Line, script_of_lines
@@ -10,7 +11,7 @@ from lightning_tts.config.schema import DataConfig
 from lightning_tts.corpora.corpus import TRAIN, Corpus
 from lightning_tts.corpora.readers.subtitles import read_cues
 from lightning_tts.corpora.readers.text_files import decode_unicode
-from lightning_tts.errors import UserError, warn
+from lightning_tts.errors import Stopped, UserError, warn
 from lightning_tts.files import write_text
 from lightning_tts.inference.loading import load_model
 from lightning_tts.log import command_line, logger
@@ -36,15 +37,18 @@ def segment(
         script_of_lines(lines, task, file) for file, lines in zip(script_files, texts, strict=True)
     ]
     results = []
-    for audio, script in zip(recordings, scripts, strict=True):
-        results.append(result := segment_recording(audio, script, task, network, batcher))
-        minutes = sum(clip.end - clip.start for clip in result.clips) / 60
-        logger.info(
-            f"{len(result.clips):,} clips hold {minutes:.1f} of {audio.seconds / 60:.1f} minutes. "
-            f"Stretches left out: {len(result.left_out):,}."
-        )
-        for stretch in result.left_out[:_MAX_PRINTED]:
-            logger.info(f"  {describe_left_out(stretch)[:150]}")
+    with suppress(KeyboardInterrupt):  # The recordings that are finished are still written.
+        for audio, script in zip(recordings, scripts, strict=True):
+            results.append(result := segment_recording(audio, script, task, network, batcher))
+            minutes = sum(clip.end - clip.start for clip in result.clips) / 60
+            logger.info(
+                f"{len(result.clips):,} clips hold {minutes:.1f} of {audio.seconds / 60:.1f} "
+                f"minutes. Stretches left out: {len(result.left_out):,}."
+            )
+            for stretch in result.left_out[:_MAX_PRINTED]:
+                logger.info(f"  {describe_left_out(stretch)[:150]}")
+    if not results:
+        raise KeyboardInterrupt
     rows = [
         {
             "audio_filepath": result.audio.path,
@@ -62,6 +66,8 @@ def segment(
         )
     write_text(folder / MANIFEST, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in rows))
     write_page(folder / "review.html", results)
+    if len(results) < len(paths):
+        raise Stopped(f"stopped early. {folder} holds {len(results)} of {len(paths)} recordings.")
     is_english = task.config.text.language == "en"
     start = "model.init_from=english-small" if is_english else "--config=small"
     train = ["lightning-tts", "train", "ljspeech", start, f"data.root={folder}"]

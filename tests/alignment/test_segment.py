@@ -14,6 +14,7 @@ from lightning_tts.alignment.script import ALWAYS, Break, ScriptWord
 from lightning_tts.decoding import long_audio
 from lightning_tts.evaluation import transcript_check
 from lightning_tts.saved_models.folder import save_model
+from lightning_tts.segmentation import segment as segment_module
 from lightning_tts.segmentation.cutting import choose_clips
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
@@ -111,6 +112,26 @@ def test_a_missing_or_wrong_text_and_a_used_folder_are_refused(model, tmp_path):
     audio.with_suffix(".txt").write_text(sentence(draw, 9), encoding="utf-8")
     assert "right text" in invoke(*arguments, tmp_path / "out").stderr
     assert "not empty" in invoke(*arguments, tmp_path).stderr and not (tmp_path / "out").exists()
+
+
+def test_a_stopped_run_keeps_its_finished_recordings_and_can_be_repeated(
+    model, tmp_path, monkeypatch
+):
+    line = sentence(random.Random(0), 5)
+    paths = [write_audio(tmp_path / f"{name}.wav", speak([line])[0]) for name in "ab"]
+    for path in paths:
+        path.with_suffix(".txt").write_text(line, "utf-8")
+
+    def stopping(audio, *rest, real=segment_module.segment_recording):
+        if audio.path.endswith("b.wav"):
+            raise KeyboardInterrupt
+        return real(audio, *rest)
+
+    command = "segment", *paths, "--model", model, "-o", tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(segment_module, "segment_recording", stopping)
+        assert invoke(*command).exit_code == 130 and len(clips_of(tmp_path / "out")) == 1
+    assert invoke(*command).exit_code == 0 and len(clips_of(tmp_path / "out")) == 2
 
 
 def test_align_prints_each_words_times(model, tmp_path):
