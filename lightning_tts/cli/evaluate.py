@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from lightning_tts.cli import options
+from lightning_tts.cli import options, outputs
 from lightning_tts.cli.options import Command
 from lightning_tts.cli.search import search_of, search_options
 
@@ -19,7 +19,9 @@ from lightning_tts.cli.search import search_of, search_options
 @options.language
 @search_options
 @click.option(
-    "--trn", type=options.FOLDER, help="Write references and transcripts there, for sclite."
+    "--trn",
+    type=outputs.OutputFolder("*.trn", outputs.TRN),
+    help="Write references and transcripts there, for sclite.",
 )
 @click.option(
     "--whisper",
@@ -28,6 +30,7 @@ from lightning_tts.cli.search import search_of, search_options
     metavar="[NAME]",
     help="Have Whisper listen to a voice.  [default NAME: openai/whisper-base]",
 )
+@click.option("--naturalness", is_flag=True, help="Have a model rate a voice from 1 to 5.")
 @options.vocoder
 @options.attention_window
 @options.memory_limit
@@ -41,6 +44,7 @@ def evaluate(
     language: str | None,
     trn: Path | None,
     whisper: str | None,
+    naturalness: bool,
     vocoder: str | None,
     attention_window: bool,
     memory_limit: str | None,
@@ -55,6 +59,7 @@ def evaluate(
         "search": search_of(search),
         "trn": trn,
         "whisper": whisper,
+        "naturalness": naturalness or None,
         "vocoder": vocoder,
     }
     given = {name: value for name, value in given.items() if value is not None}

@@ -18,7 +18,7 @@ from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.sampler import Sharding
 from lightning_tts.errors import UserError
-from lightning_tts.evaluation.held_out import choose, read_for_scoring
+from lightning_tts.evaluation.held_out import choose, read_for_scoring, speaker_notes
 from lightning_tts.evaluation.scorers import require_usable_options, score_utterances, summarize
 from lightning_tts.inference.loading import load_model, load_task
 from lightning_tts.models.layers import device_of, seeded
@@ -44,9 +44,8 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     config = read_config(run.config_file) if run.config_file.is_file() else task.config
     stored = PreparedCorpus.load(run.corpus_file) if run.config_file.is_file() else None
-    corpus = read_for_scoring(data, config, task, stored, split) if data else stored
-    assert corpus is not None
-    utterances = choose(corpus, split, stored)
+    corpus = read_for_scoring(data, config, task, stored, split)
+    utterances = choose(corpus, split, job.model)
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
 
@@ -64,7 +63,7 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     for name, metrics in result["sets"].items():
         metrics["partial"] = name in partial_sets
     conditions = scoring_conditions(corpus, config)
-    conditions["notes"] += result["notes"]
+    conditions["notes"] += speaker_notes(task, utterances, stored) + result["notes"]
     if any(steps):
         which = "the mean of steps" if len(steps) > 1 else "step"
         conditions["notes"].append(f"Weights: {which} {', '.join(map(str, steps))}.")

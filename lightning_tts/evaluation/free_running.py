@@ -8,8 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_tts.corpora.corpus import Utterance
+from lightning_tts.data.cuts import load_wave
 from lightning_tts.data.examples import Example
 from lightning_tts.errors import warn_once
+from lightning_tts.evaluation.naturalness_judge import NaturalnessJudge
 from lightning_tts.evaluation.whisper_judge import WhisperRecognizer
 from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.models.layers import device_of
@@ -27,12 +30,20 @@ class FreeRunningScorer:
     """Takes a shard's examples, and returns each one's scores."""
 
     def __init__(
-        self, model: LoadedModel, path: Path, vocoder: str | None = None, whisper: str | None = None
+        self,
+        model: LoadedModel,
+        path: Path,
+        vocoder: str | None = None,
+        whisper: str | None = None,
+        recordings: Sequence[Utterance] = (),
     ) -> None:
+        """recordings: the examples' utterances, if naturalness is to be judged."""
         self.model = model
         self.config = config = model.task.config
         self.vocoder = load_vocoder(vocoder, config.features, device_of(model.network), voice=path)
         self.whisper = WhisperRecognizer(whisper, config.text.language) if whisper else None
+        self.recordings = {utterance.id: utterance for utterance in recordings}
+        self.judge = NaturalnessJudge() if recordings else None
 
     def __call__(self, examples: Sequence[Example]) -> list[Record]:
         task, network, batcher, _ = self.model
@@ -50,6 +61,11 @@ class FreeRunningScorer:
             if speech.attention is not None:
                 skips, repeats = skips_and_repeats(speech.attention)
                 record |= {"skip_rate": float(skips), "repeat_rate": float(repeats)}
+            if self.judge:
+                rate_hz = self.config.features.sample_rate_hz
+                real = load_wave(self.recordings[example.id], rate_hz)
+                record["naturalness"] = self.judge(self.vocoder(speech.mel), rate_hz)
+                record["recording_naturalness"] = self.judge(real, rate_hz)
             if self.whisper:
                 # Only the punctuation goes: numbers are spelled out already.
                 language = self.config.text.language

@@ -26,7 +26,10 @@ from lightning_tts.text.normalization.normalize import has_spaced_words
 Options = Mapping[str, Any]  # the flags of `evaluate` that were given
 
 _WHOLE_SECONDS = 30  # a longer utterance is not read at once, unless training did so
-_OPTIONS = {Transcribes: {"search", "trn"}, Speaks: {"attention_window", "vocoder", "whisper"}}
+_OPTIONS = {
+    Transcribes: {"search", "trn"},
+    Speaks: {"attention_window", "naturalness", "vocoder", "whisper"},
+}
 
 
 def require_usable_options(task: Task, path: Path, options: Options) -> None:
@@ -53,7 +56,10 @@ def score_utterances(
         task.attention_window = options.get("attention_window", True)
     speak = None
     if isinstance(task, Speaks):
-        speak = FreeRunningScorer(model, path, options.get("vocoder"), options.get("whisper"))
+        judged = utterances if "naturalness" in options else []
+        speak = FreeRunningScorer(
+            model, path, options.get("vocoder"), options.get("whisper"), judged
+        )
     max_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
     dataset = ShardDataset(config, task.make_example)
     unscored: dict[str, str] = {}

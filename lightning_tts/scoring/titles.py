@@ -9,6 +9,8 @@ _TITLES = {
     "skip_rate": "skip rate",
     "repeat_rate": "repeat rate",
     "mel_distance_db": "mel dB",
+    "naturalness": "naturalness",
+    "recording_naturalness": "real naturalness",
     "cer": "CER %",
     "wer": "WER %",
     "recording_wer": "real WER %",

@@ -12,7 +12,9 @@ from support import invoke, tiny_config, tone, write_audio
 from lightning_tts.alignment.aligner import Alignment
 from lightning_tts.alignment.script import ALWAYS, Break, ScriptWord
 from lightning_tts.decoding import long_audio
+from lightning_tts.evaluation import transcript_check
 from lightning_tts.saved_models.folder import save_model
+from lightning_tts.segmentation import segment as segment_module
 from lightning_tts.segmentation.cutting import choose_clips
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
@@ -109,7 +111,27 @@ def test_a_missing_or_wrong_text_and_a_used_folder_are_refused(model, tmp_path):
     assert "talk.txt" in invoke(*arguments, tmp_path / "out").stderr
     audio.with_suffix(".txt").write_text(sentence(draw, 9), encoding="utf-8")
     assert "right text" in invoke(*arguments, tmp_path / "out").stderr
-    assert "not empty" in invoke(*arguments, model).stderr and not (tmp_path / "out").exists()
+    assert "not empty" in invoke(*arguments, tmp_path).stderr and not (tmp_path / "out").exists()
+
+
+def test_a_stopped_run_keeps_its_finished_recordings_and_can_be_repeated(
+    model, tmp_path, monkeypatch
+):
+    line = sentence(random.Random(0), 5)
+    paths = [write_audio(tmp_path / f"{name}.wav", speak([line])[0]) for name in "ab"]
+    for path in paths:
+        path.with_suffix(".txt").write_text(line, "utf-8")
+
+    def stopping(audio, *rest, real=segment_module.segment_recording):
+        if audio.path.endswith("b.wav"):
+            raise KeyboardInterrupt
+        return real(audio, *rest)
+
+    command = "segment", *paths, "--model", model, "-o", tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(segment_module, "segment_recording", stopping)
+        assert invoke(*command).exit_code == 130 and len(clips_of(tmp_path / "out")) == 1
+    assert invoke(*command).exit_code == 0 and len(clips_of(tmp_path / "out")) == 2
 
 
 def test_align_prints_each_words_times(model, tmp_path):
@@ -136,6 +158,31 @@ def test_check_ranks_swapped_texts_worst(model, tmp_path):
     worst = json.loads(invoke(*arguments, "--json").stdout)["worst_fits"]
     assert {fit["id"] for fit in worst[:2]} == {"3", "8"} and len(worst) == 12
     assert f"heard: {worst[0]['hypothesis']}" in invoke(*arguments).stdout
+
+
+def test_a_long_clip_is_ranked_window_by_window_as_it_would_be_whole(model, tmp_path, monkeypatch):
+    draw = random.Random(0)
+    lines = [sentence(draw, 6) for _ in range(20)]
+    texts = {"right": lines, "short": lines[:15], "other": [sentence(draw, 120)]}
+    for name in texts:
+        write_audio(tmp_path / f"{name}.wav", speak(lines)[0])
+    rows = (f"{name}|{' '.join(text)}\n" for name, text in texts.items())
+    (tmp_path / "metadata.csv").write_text("".join(rows), "utf-8")
+    steps, real = [], transcript_check.text_log_probs
+    monkeypatch.setattr(
+        transcript_check, "text_log_probs", lambda x, y: steps.append(len(x[0])) or real(x, y)
+    )
+
+    def misfits():
+        result = invoke("check", "an4", f"data.root={tmp_path}", "--model", model, "--json")
+        return {fit["id"]: fit["misfit"] for fit in json.loads(result.stdout)["worst_fits"]}
+
+    by_window = misfits()
+    assert list(by_window) == ["other", "short", "right"] and max(steps) < 200
+    monkeypatch.setattr(transcript_check, "_WHOLE_STEPS", 10**6)
+    whole = misfits()
+    assert list(whole) == list(by_window) and max(steps) > 1500
+    assert by_window["right"] == pytest.approx(whole["right"], rel=0.02)
 
 
 @pytest.mark.parametrize(("confidence", "num_clips"), [(0.75, 0), (1.0, 1)])

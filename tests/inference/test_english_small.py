@@ -1,5 +1,6 @@
 """The voice that ships with the package."""
 
+import json
 import string
 from pathlib import Path
 
@@ -36,6 +37,16 @@ def test_a_published_recogniser_understands_it(real_speech):
     recognizer = Recognizer.load("facebook/wav2vec2-base-960h")
     heard = recognizer.transcribe(voice.synthesize(SENTENCE), voice.sample_rate_hz).text
     assert len(set(heard.split()) & set(SENTENCE.lower()[:-1].split())) >= 7, heard
+
+
+def test_a_published_judge_rates_it_far_above_griffin_lim_and_near_the_recordings(real_speech):
+    pytest.importorskip("distillmos")
+    command = ["evaluate", "english-small", "--data", real_speech / "ljspeech-sample", "--json"]
+    plain, ours = (
+        json.loads(invoke(*command, "--naturalness", *choice).stdout)
+        for choice in (["--vocoder=griffin-lim"], [])
+    )
+    assert plain["naturalness"] + 1 < ours["naturalness"] > ours["recording_naturalness"] - 1
 
 
 def test_a_folder_of_that_name_comes_first(tmp_path, monkeypatch):

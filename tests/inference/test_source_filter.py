@@ -94,7 +94,9 @@ def test_it_is_the_default_only_where_it_fits(tmp_path):
 def recordings(tmp_path):
     """With no transcripts."""
     for number in range(6):
-        write_audio(tmp_path / f"audio/{number}.wav", vowel(100 + 30 * number, 20 + number)[0], 22_050)
+        write_audio(
+            tmp_path / f"audio/{number}.wav", vowel(100 + 30 * number, 20 + number)[0], 22_050
+        )
     return tmp_path / "audio"
 
 
