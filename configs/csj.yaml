@@ -28,10 +28,16 @@ trainer:
   max_steps: 40000  # about 55 epochs of Kaldi's 240 hours
 
 presets:
-  large:  # ESPnet's width, on icefall's talks: about 80M weights and 560 hours
+  icefall:  # icefall's training talks, validation talks, segments and references
     data:
       csj:
         talks: icefall
+        merging: icefall
+  large:  # ESPnet's width, on icefall's data: about 80M weights and 560 hours
+    data:
+      csj:
+        talks: icefall
+        merging: icefall
     model:
       dim: 512
       heads: 8

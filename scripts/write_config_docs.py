@@ -37,7 +37,8 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 | `deepspeech2` | A recogniser with DeepSpeech2 in place of the Conformer |
 | `wav2vec2` | A recogniser that [fine-tunes a pretrained encoder](pretrained.md) |
 | `lora` | After `wav2vec2`: only adapters and the head are trained |
-| `large` | The [CSJ recipe](../recipes/csj/README.md) at the size of the published ones, on all talks |
+| `large` | The [CSJ recipe](../recipes/csj/README.md) at the size of the published ones, with `icefall` |
+| `icefall` | For the CSJ recipe: [icefall's talks, segments and references](corpora.md#kaldis-rules-and-icefalls) |
 | `sample` | The short schedule that is added to `small` when the bundled sample stands in |
 
 | Environment variable | Meaning |

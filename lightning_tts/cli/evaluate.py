@@ -12,6 +12,7 @@ from lightning_tts.cli.search import search_of, search_options
 
 @click.command(cls=Command)
 @options.model
+@click.argument("overrides", nargs=-1, metavar="[data.csj.KEY=VALUE]...")
 @click.option("--data", type=Path, metavar="PATH", help="A corpus, in place of the run's own.")
 @click.option("--split", metavar="NAME", help="Score this set alone, such as dev.")
 @options.devices
@@ -36,6 +37,7 @@ from lightning_tts.cli.search import search_of, search_options
 @options.as_json
 def evaluate(
     model: Path,
+    overrides: tuple[str, ...],
     data: Path | None,
     split: str | None,
     devices: int | None,
@@ -63,7 +65,7 @@ def evaluate(
     if not attention_window:
         given["attention_window"] = False
     job = Job(model, checkpoint, options.working_devices(devices), memory_limit, given, language)
-    result = evaluate(job, data, split)
+    result = evaluate(job._replace(overrides=overrides), data, split)
     if as_json:
         options.print_json(result)
     else:

@@ -33,11 +33,11 @@ class RecipeConfig:
 class CsjConfig:
     talks: str = setting(
         "kaldi",
-        "Train on the A and M talks (`kaldi`) or on all kinds (`icefall`).",
+        "Train on the A and M talks (`kaldi`), or on all but lhotse's held-out ones (`icefall`).",
         choices=("kaldi", "icefall"),
     )
     merging: str = setting(
-        "kaldi", "Whose rule merges units into utterances.", choices=("kaldi", "icefall")
+        "kaldi", "Whose rules give the segments and their references.", choices=("kaldi", "icefall")
     )
     text: str = setting(
         "disfluent", "`fluent` deletes fillers and word fragments.", choices=("disfluent", "fluent")

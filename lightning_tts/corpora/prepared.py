@@ -10,6 +10,7 @@ from typing import Any
 from lightning_tts.audio.files import AudioFile
 from lightning_tts.corpora.corpus import DEV, TRAIN, Place, Problem, Utterance, stamp
 from lightning_tts.corpora.custom_fields import NO_FIELDS, CustomFields
+from lightning_tts.corpora.readers.csj_talks import EXCLUDED
 from lightning_tts.errors import UserError, require_format
 from lightning_tts.gc_pause import paused_gc
 
@@ -40,7 +41,7 @@ class PreparedCorpus:
 
     @cached_property
     def test(self) -> list[Utterance]:
-        return [utterance for utterance in self.utterances if utterance.is_test]
+        return [u for u in self.utterances if u.is_test and u.split != EXCLUDED]
 
     def is_current(self) -> bool:
         """Whether each file and folder that was read still has its size and time."""
@@ -71,7 +72,7 @@ class PreparedCorpus:
             require_format(stored.pop("format_version"), PREPARED_FORMAT_VERSION, path)
             count = len(stored["utterances"]["id"])
             added = {"custom": [None] * count, "transforms": _indexed([()] * count)}  # by format 3
-            columns = added | stored["utterances"]
+            columns = added | {"keeps_speed": [False] * count} | stored["utterances"]
             columns["custom"] = [CustomFields(**x) if x else NO_FIELDS for x in columns["custom"]]
             audio, transforms = columns["audio"]["values"], columns["transforms"]["values"]
             audio[:] = [AudioFile(*row) for row in audio]

@@ -95,8 +95,10 @@ class DurationSampler:
         seed: int,
         speeds: Sequence[float] = (1.0,),
         weights: Sequence[float] | None = None,
+        keeps_speed: Sequence[bool] | bool = False,
     ) -> None:
         """weights: how often each utterance is drawn, relative to the others."""
+        self.keeps_speed = np.array(keeps_speed)
         self.hashes = np.array([id_hash(name) for name in ids], dtype=np.uint64)
         self.seconds, self.speeds = np.array(seconds), np.array(speeds)
         self.max_seconds, self.seed = max_seconds, seed
@@ -109,6 +111,7 @@ class DurationSampler:
     def groups(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
         """The utterances of each of its updates, longest first, and every utterance's speed."""
         speeds = self.speeds[(self._draws(epoch, 0) * len(self.speeds)).astype(int)]
+        speeds = np.where(self.keeps_speed, 1.0, speeds)
         seconds = self.seconds / speeds
         jittered = seconds * (1 + _JITTER * (2 * self._draws(epoch, 1) - 1))
         order = np.argsort(-jittered, kind="stable")
@@ -164,8 +167,9 @@ def make_sampler(utterances: Sequence[Utterance], config: Config) -> DurationSam
     if len(config.data.weights) > 1:
         by_prefix = {source_prefix(n): weight for n, weight in enumerate(config.data.weights, 1)}
         weights = [by_prefix.get(name[: name.find("/") + 1], 1.0) for name in ids]
+    speeds, keeps_speed = config.augment.speeds, [u.keeps_speed for u in utterances]
     return DurationSampler(
-        ids, seconds, config.data.max_duration, config.seed, config.augment.speeds, weights
+        ids, seconds, config.data.max_duration, config.seed, speeds, weights, keeps_speed
     )
 
 

@@ -3,7 +3,7 @@
 import multiprocessing
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,13 @@ from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.sampler import Sharding
 from lightning_tts.errors import UserError
-from lightning_tts.evaluation.held_out import choose, read_for_scoring, speaker_notes
+from lightning_tts.evaluation.held_out import (
+    choose,
+    read_for_scoring,
+    require_csj,
+    speaker_notes,
+    with_csj_rules,
+)
 from lightning_tts.evaluation.scorers import require_usable_options, score_utterances, summarize
 from lightning_tts.inference.loading import load_model, load_task
 from lightning_tts.models.layers import device_of, seeded
@@ -34,6 +40,7 @@ class Job(NamedTuple):
     memory_limit: str | None
     options: Mapping[str, Any] = {}  # see `scorers.Options`
     language: str | None = None
+    overrides: Sequence[str] = ()  # such as data.csj.merging=icefall
 
 
 def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Metrics:
@@ -42,9 +49,11 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     require_usable_options(task, job.model, job.options)
     if not run.config_file.is_file() and data is None:
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
-    config = read_config(run.config_file) if run.config_file.is_file() else task.config
+    own = read_config(run.config_file) if run.config_file.is_file() else task.config
+    config = with_csj_rules(own, job.overrides, split)
     stored = PreparedCorpus.load(run.corpus_file) if run.config_file.is_file() else None
-    corpus = read_for_scoring(data, config, task, stored, split)
+    corpus = read_for_scoring(data, config, task, stored, split, config.data.csj != own.data.csj)
+    require_csj(corpus, job.overrides)
     utterances = choose(corpus, split, job.model)
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")

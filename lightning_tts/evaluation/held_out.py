@@ -2,10 +2,12 @@
 
 import os
 import statistics
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from lightning_tts.config.lists import format_paths, parse_paths
+from lightning_tts.config.merging import flatten, merge
 from lightning_tts.config.schema import Config
 from lightning_tts.corpora.checks.same_audio import find_same_audio
 from lightning_tts.corpora.checks.summary import problem_list
@@ -16,6 +18,8 @@ from lightning_tts.corpora.preparation.prepare import read_again
 from lightning_tts.corpora.preparation.sources import read_roots
 from lightning_tts.corpora.preparation.speakers import keep_speakers
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.corpora.readers.csj_manifests import CUTS_LAYOUT
+from lightning_tts.corpora.readers.csj_talks import EXCLUDED, VALID, named_set
 from lightning_tts.errors import UserError, warn
 from lightning_tts.log import counted
 from lightning_tts.tasks import Task, make_task
@@ -25,11 +29,17 @@ _COMPARED_CLIPS = 20
 
 
 def read_for_scoring(
-    data: Path | None, config: Config, task: Task, stored: PreparedCorpus | None, split: str | None
+    data: Path | None,
+    config: Config,
+    task: Task,
+    stored: PreparedCorpus | None,
+    split: str | None,
+    has_other_rules: bool = False,
 ) -> PreparedCorpus:
     """The corpus as it now is: `data`, or else the run's own, which `stored` holds as it was.
 
     If `data` is a copy of the run's own, it gets the same splits.
+    has_other_rules: `config.data.csj` is not the run's own.
     """
     # What an earlier run trained on is scored all the same, and `choose` says so.
     config = replace(config, model=replace(config.model, init_from=None))
@@ -38,25 +48,55 @@ def read_for_scoring(
     else:
         assert stored is not None
         paths = parse_paths(config.data.root)
-        if stored.is_current() or not all(map(os.path.exists, paths)):
+        if not has_other_rules and (stored.is_current() or not all(map(os.path.exists, paths))):
             return stored
         # A run folder may be a stranger's, so its word is not enough to run a command.
         config.data = replace(config.data, allow_commands=False)
         prepared = read_again(make_task(config, task.symbols), stored)
         if not prepared.layout:
             raise UserError(f"{prepared.refusal} To score another corpus, give --data PATH.")
+    if stored and has_other_rules:  # Its segments have other ids, and its talks the same splits.
+        talks = {u.speaker for u in stored.dev} - {u.speaker for u in stored.train}
+        prepared.utterances = [
+            u._replace(split=DEV) if u.split == TRAIN and u.speaker in talks else u
+            for u in prepared.utterances
+        ]
     known = set(stored.problems) if stored and data is None else ()
     if skipped := [p for p in prepared.problems if p.action == "skipped" and p not in known]:
-        warn("\n".join(["some utterances are not scored:", *problem_list(skipped)]))
+        warn("\n".join(["some utterances are not scored:", *problem_list(skipped, in_full=False)]))
     return prepared
+
+
+def with_csj_rules(config: Config, overrides: Sequence[str], split: str | None) -> Config:
+    """The settings with the user's `data.csj.KEY=VALUE`, and with the talks that `split` needs."""
+    given = {"data.csj.talks": "icefall"} if split in (VALID, EXCLUDED) else {}
+    for override in overrides:
+        key, _, given[key] = override.partition("=")
+        if not key.startswith("data.csj."):
+            raise UserError(f"{override}: only data.csj.merging, text and talks can be set here.")
+    layers = [("", flatten(asdict(config))), ("", given)]
+    return merge(config.recipe.task, layers) if given else config
+
+
+def require_csj(corpus: PreparedCorpus, overrides: Sequence[str]) -> None:
+    """Refuses a rule that had no effect, since the score would seem to follow it."""
+    for override in overrides:
+        if "CSJ" not in corpus.layout or (CUTS_LAYOUT in corpus.layout and "merging" in override):
+            raise UserError(
+                f"{override}: cannot be applied to this layout ({corpus.layout}). Give CSJ itself, "
+                "or lhotse's supervisions of it, as --data PATH."
+            )
 
 
 def choose(corpus: PreparedCorpus, split: str | None, model: Path) -> list[Utterance]:
     """The set `split`, else the test sets, else the validation set."""
-    splits = sorted({utterance.split for utterance in corpus.utterances})
-    if split not in (None, *splits):
+    chosen = [u for u in corpus.utterances if u.split == split]
+    if split in (VALID, EXCLUDED) and not chosen:
+        chosen = [u._replace(split=split) for u in corpus.utterances if named_set(u.id) == split]
+    if split and not chosen:
+        splits = sorted({utterance.split for utterance in corpus.utterances})
         raise UserError(f"--split {split}: the corpus's sets are {', '.join(splits)}.")
-    chosen = [u for u in corpus.utterances if u.split == split] or corpus.test or corpus.dev
+    chosen = chosen or corpus.test or corpus.dev
     if seen := trained_on(model, chosen):
         warn(
             f"{len(seen):,} of the {len(chosen):,} utterances were trained on, "

@@ -74,7 +74,8 @@ class CTCTask(Task[CTCNetwork]):
         return names
 
     def find_fault(self, utterance: Utterance) -> str | None:
-        speed, length = max(self.config.augment.speeds), len(utterance.text)
+        speed = 1.0 if utterance.keeps_speed else max(self.config.augment.speeds)
+        length = len(utterance.text)
         # One frame less, since resampling may round the length down.
         frames = int(utterance.duration / speed * self.config.features.frames_per_second) - 1
         steps = self.num_steps(frames)

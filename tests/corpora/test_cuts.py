@@ -19,6 +19,7 @@ from lightning_tts.config import load_config
 from lightning_tts.corpora.preparation.prepare import prepare_cuts
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.cuts import load_wave
+from lightning_tts.data.sampler import make_sampler
 from lightning_tts.errors import UserError
 from lightning_tts.tasks import make_task
 
@@ -76,6 +77,25 @@ def test_perturbed_cuts_have_lhotses_samples_and_no_copy_in_the_cache(
             assert utterance.duration == pytest.approx(cut.duration, abs=1e-4)
             np.testing.assert_allclose(load_wave(utterance, 16_000), cut.load_audio()[0], atol=1e-6)
     assert not list(tmp_path.glob(".cache/audio/*"))
+
+
+@pytest.mark.parametrize("form", ["cuts", "unnamed", "mixed", "kaldi"])
+def test_clips_that_come_at_several_speeds_are_not_perturbed_again(tmp_path, talk, form):
+    first, second = talk.trim_to_supervisions()
+    copy = first.perturb_speed(0.9, affix_id=form != "unnamed")
+    if form == "kaldi":
+        for seed, name in enumerate(["a", "sp0.9-a", "b"]):
+            write_audio(tmp_path / f"kaldi/{name}.wav", noise(1, seed))
+        (tmp_path / "kaldi/wav.scp").write_text("a a.wav\nsp0.9-a sp0.9-a.wav\nb b.wav", "utf-8")
+        (tmp_path / "kaldi/text").write_text("a One\nsp0.9-a One\nb Two", "utf-8")
+        corpus = prepared(tmp_path / "kaldi", recipe="an4")
+    else:
+        copies = {"cuts": [first, copy], "unnamed": [copy], "mixed": [copy.pad(duration=2)]}
+        corpus = from_cuts(CutSet([*copies[form], second]))
+    train = stored_and_loaded(corpus, tmp_path).train
+    sampler = make_sampler(train, load_config("an4", [], ["augment.speeds=[1.1]"]))
+    speeds = {(u.text, speed) for u, speed in zip(train, sampler.groups(0)[1], strict=True)}
+    assert speeds == {("one", 1.0), ("two", 1.1)}
 
 
 def test_a_change_of_tempo_is_applied_or_else_refused_with_its_cause(talk):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 
 import lhotse
 import numpy as np
@@ -250,3 +251,89 @@ def test_a_manifest_that_is_read_at_once_has_the_limit_on_a_files_size(tmp_path,
     monkeypatch.setattr("lightning_tts.corpora.readers.text_files.MAX_FILE_BYTES", 100)
     with pytest.raises(CorpusError, match="the limit is 100"):
         read(make(tmp_path, {"cuts.json": "[]" + " " * 100}))
+
+
+@pytest.mark.parametrize("table", ["ss-corpus-en.tsv", "metadata.tsv"])
+def test_spontaneous_common_voice_keeps_the_splits_of_its_column(tmp_path, table):
+    lines = ["client_id\taudio_id\taudio_file\tprompt\ttranscription\tsplit\tquality_tags"]
+    for number, split in enumerate(["train", "dev", "test", "unassigned", ""]):
+        make(tmp_path, {f"audios/speech-{number}.mp3": 1})
+        text = "Yes. [disfluency]" if table.startswith("ss") else "Yes. "
+        lines.append(f"c{number}\t{number}\tspeech-{number}.mp3\tWhy?\t{text}\t{split}\ta|b")
+    corpus = read(make(tmp_path, {table: "\n".join(lines), "ss-reported-audios-en.tsv": lines[0]}))
+    found = [(u.split, u.speaker, u.text.strip()) for u in corpus.utterances.values()]
+    assert found == [("train", "c0", "Yes."), ("dev", "c1", "Yes."), ("test", "c2", "Yes.")]
+    assert kinds(corpus).count("unknown split") == 2 and not corpus.lost
+
+
+SPLIT_TABLES = {
+    "a header": ("metadata.csv", "file_name,text,Split\n", "{}.wav,Hello there,{}\n"),
+    "another heading": ("metadata.csv", "id|subset|text\n", "{}|{}|Hello there\n"),
+    "no header": ("Metadata.CSV", "", "{}|Hello there|{}\n"),
+    "in a speaker's place": ("metadata.csv", "", "{}|{}|Hello there\n"),
+    "audiofolder": ("metadata.jsonl", "", '{{"file_name":"{}.wav","text":"Hi","split":"{}"}}\n'),
+    "NeMo": ("all.json", "", '{{"audio_filepath":"{}.wav","text":"Hi","split":"{}"}}\n'),
+}
+
+
+def split_table(root, form, values):
+    name, header, row = SPLIT_TABLES[form]
+    table = header + "".join(row.format(f"c{i}", value) for i, value in enumerate(values))
+    return make(root, {name: table} | {f"c{i}.wav": 1 for i in range(len(values))})
+
+
+@pytest.mark.parametrize("form", SPLIT_TABLES)
+def test_a_split_that_a_row_states_is_kept(tmp_path, form):
+    found = rows(read(split_table(tmp_path, form, ["train"] * 4 + ["Validation", "TEST"]))).values()
+    assert [row[:2] for row in found] == [("train", "")] * 4 + [("dev", ""), ("test", "")]
+    assert {row[2] for row in found} <= {"Hello there", "Hi"}
+
+
+@pytest.mark.parametrize("form", ["a header", "NeMo"])
+@pytest.mark.parametrize("values", [("0", "1"), ("train", "B")])
+def test_an_unclear_split_is_refused_until_a_setting_names_it(tmp_path, form, values):
+    with pytest.raises(CorpusError, match=r":\d: the split '[0B]' is not .* data.splits.train="):
+        read(split_table(tmp_path, form, values))
+    corpus = read_corpus(tmp_path, DataConfig(splits=SplitsConfig(*values)))
+    assert [row[0] for row in rows(corpus).values()] == ["train", "dev"]
+
+
+@pytest.mark.parametrize("form", ["{}Manifest.json", "{}manifest.json", "myCorpus_{}Set.jsonl"])
+def test_a_split_is_found_in_a_name_with_no_separator(tmp_path, form):
+    for split in ("train", "dev"):
+        manifest = json_lines({"audio_filepath": f"{split}.wav", "text": "Hi"})
+        make(tmp_path, {form.format(split): manifest, f"{split}.wav": 1})
+    assert {u.id: u.split for u in read(tmp_path).utterances.values()} == {
+        x: x for x in ("train", "dev")
+    }
+
+
+CUE = "WEBVTT\n\n00:00.000 --> 00:01.000\n{}\n"
+
+
+@pytest.mark.parametrize(
+    ("audio", "subtitles"),
+    [
+        ("talk.wav", ["talk.en.vtt"]),
+        ("Part 1.2 [dQw4w9].wav", ["Part 1.2 [dQw4w9].pt-BR.vtt", "Part 1.2 [dQw4w9].pt.vtt"]),
+        ("Talk.WAV", ["talk.VTT"]),
+        ("talk.wav", ["talk.vtt", "talk.de.vtt", "talk.en.vtt"]),
+        ("talk.en.wav", ["talk.en.vtt"]),
+        ("cafe\N{COMBINING ACUTE ACCENT}.wav", ["Café.fr.vtt"]),
+    ],
+)
+def test_subtitles_may_add_a_language_to_the_name_and_differ_in_case(tmp_path, audio, subtitles):
+    if not audio.isascii() and sys.getfilesystemencoding() != "utf-8":
+        pytest.skip("file names are not Unicode here")
+    make(tmp_path, {audio: 1} | {name: CUE.format(i) for i, name in enumerate(subtitles)})
+    corpus = read(tmp_path)
+    assert [utterance.text for utterance in corpus.utterances.values()] == ["0"]
+    assert kinds(corpus) == ["duplicate"] * (len(subtitles) - 1)
+
+
+def test_subtitles_in_several_languages_are_refused_with_their_names(tmp_path):
+    make(
+        tmp_path, {"talk.wav": 1, "talk.de.vtt": CUE.format("Ja"), "talk.en.vtt": CUE.format("Yes")}
+    )
+    with pytest.raises(CorpusError, match=r"several languages \(talk.de.vtt, talk.en.vtt\)"):
+        read(tmp_path)

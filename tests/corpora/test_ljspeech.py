@@ -275,3 +275,10 @@ def test_real_corpora_load_as_they_are(real_speech):
     fsdd = prepared(real_speech / "fsdd", recipe="an4")
     assert len(fsdd.train) > 2300
     assert len(fsdd.dev) == 300 + 49  # dev and connected-dev
+
+
+@pytest.mark.parametrize("text", ["one <unk> two", "one <SPOKEN_NOISE>two", "<i>one</i> two"])
+def test_a_mark_in_angle_brackets_is_removed_and_named(voice, text):
+    corpus = prepared(voice(f"a|{text}\nb|x < y\nc|four"), recipe="an4")
+    assert texts(corpus)["a"] == "one two"
+    assert [problem.place.line for problem in problems(corpus, "bracketed note")] == [1]

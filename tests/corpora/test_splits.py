@@ -53,6 +53,11 @@ def assert_splits(root, expected, *overrides):
         {"cuts_XL": None, "cuts_DEV": "dev"},
         {"cuts_trn": "train", "cuts_tst": "tst"},
         {"cuts_si84": "train", "cuts_testA": None, "cuts_et05": None},
+        {"cuts_trainSet": "train", "cuts_devSet": "dev", "cuts_TestClean": "test_clean"},
+        {"cuts_train_without_test": "train", "cuts_test": "test"},
+        {"cuts_train-no-dev-or-test": "train", "cuts_dev_not_in_train": "dev"},
+        {"cuts_train_and_test": None},
+        {"cuts_trainwavs": None, "cuts_devwavs": None},
     ],
     ids=lambda expected: "+".join(expected),
 )

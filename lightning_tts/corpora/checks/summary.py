@@ -10,11 +10,12 @@ from lightning_tts.config.schema import Config
 from lightning_tts.config.units import format_seconds
 from lightning_tts.corpora.corpus import DEV, TRAIN, Problem, Utterance, source_prefix
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.corpora.readers.csj_manifests import CUTS_LAYOUT
 from lightning_tts.corpora.readers.csj_talks import EVAL_TALKS, PUBLISHED_UTTERANCES
 from lightning_tts.log import counted, printable
 
 _HISTOGRAM_BARS, _HISTOGRAM_WIDTH = 10, 40
-_EXAMPLES_OF_LOSS, _EXAMPLES_OF_OTHER = 10, 3
+_EXAMPLES_IN_FULL, _EXAMPLES_OF_LOSS, _EXAMPLES_OF_OTHER = 20, 10, 3
 _ROUTINE_KINDS = ("other rate", "several channels", "not 16-bit", "no words", "masked speech")
 
 
@@ -26,15 +27,16 @@ def summary(corpus: PreparedCorpus, config: Config) -> list[str]:
     if not corpus.layout:
         return []
     lines = [f"Corpus: {config.data.root} ({corpus.layout}, {len(corpus.symbols)} symbols)"]
-    if corpus.layout == "CSJ":
-        csj = config.data.csj
-        lines.append(f"  {csj.talks} training talks, {csj.merging} merging, {csj.text} text")
+    if "CSJ" in corpus.layout:
+        talks = f"{config.data.csj.talks} training talks, " * (corpus.layout == "CSJ")
+        lines.append(f"  {talks}{_merging(corpus, config)} merging, {config.data.csj.text} text")
     for name, part in _by_split(corpus).items():
         length = format_seconds(sum(utterance.duration for utterance in part))
         speakers = {utterance.speaker for utterance in part} - {""}
         line = f"  {name:<7}{counted(len(part), 'utterance'):>19}, {length}"
-        if corpus.layout == "CSJ" and name in EVAL_TALKS:
-            published = PUBLISHED_UTTERANCES[config.data.csj.merging][name]
+        if "CSJ" in corpus.layout and name in EVAL_TALKS:
+            rule = "icefall" if CUTS_LAYOUT in corpus.layout else config.data.csj.merging
+            published = PUBLISHED_UTTERANCES[rule][name]
             line += f", {len(speakers)} of 10 talks (published: {published:,} utterances)"
         elif speakers:
             line += f", {counted(len(speakers), 'speaker')}"
@@ -72,13 +74,13 @@ def _mixture(corpus: PreparedCorpus, config: Config) -> list[str]:
 
 
 def problem_list(problems: list[Problem], *, in_full: bool = True) -> list[str]:
-    """Problems by kind. Conversions, which may touch every file, are always cut short."""
+    """Each kind of problem with its count, and examples: more of them if `in_full`."""
     kinds = defaultdict(list)
     for problem in problems:
         kinds[problem.kind].append(problem)
     lines = []
     for kind, found in kinds.items():
-        shown = found if in_full else found[:_EXAMPLES_OF_LOSS]
+        shown = found[: _EXAMPLES_IN_FULL if in_full else _EXAMPLES_OF_LOSS]
         is_loss = found[0].action in ("skipped", "left out", "refused")
         if kind in _ROUTINE_KINDS or not (in_full or is_loss):
             shown = list(
@@ -118,9 +120,13 @@ def scoring_conditions(corpus: PreparedCorpus, config: Config) -> dict[str, Any]
     """What a score on this corpus means little without, as entries of `evaluate`'s result."""
     if "CSJ" not in corpus.layout:
         return {"notes": []}
-    csj = config.data.csj
-    note = f"CSJ with {csj.merging} merging and {csj.text} text."
-    return {"csj": {"merging": csj.merging, "text": csj.text}, "notes": [note]}
+    merging, text = _merging(corpus, config), config.data.csj.text
+    note = f"CSJ with {merging} merging and {text} text."
+    return {"csj": {"merging": merging, "text": text}, "notes": [note]}
+
+
+def _merging(corpus: PreparedCorpus, config: Config) -> str:
+    return "the cuts' own" if CUTS_LAYOUT in corpus.layout else config.data.csj.merging
 
 
 def as_json(corpus: PreparedCorpus) -> dict[str, Any]:

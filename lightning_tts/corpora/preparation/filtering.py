@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol
 from lightning_tts.config.schema import Config, CsjConfig
 from lightning_tts.corpora.checks.overlaps import leave_out_copies, note_overlaps
 from lightning_tts.corpora.checks.signals import is_silent
-from lightning_tts.corpora.corpus import TRAIN, UNUSED, Corpus, Place, Utterance
+from lightning_tts.corpora.corpus import DEV, TRAIN, UNUSED, Corpus, Place, Utterance
 from lightning_tts.corpora.preparation import notes, refusals
 from lightning_tts.corpora.preparation.earlier_runs import trained_on
 from lightning_tts.corpora.preparation.hold_out import hold_out
@@ -140,7 +140,8 @@ def _spoken_text(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> str
             return None
     if any(map(str.isalnum, text := task.normalize_text(text))):
         return text
-    if utterance.is_test and is_recognizer(task):
+    # CSJ's fluent text leaves some references empty, in validation too.
+    if (utterance.is_test or (split == DEV and TALK_ID.search(name))) and is_recognizer(task):
         cause = f"{name}: the text has no words"
         corpus.note(place, "empty reference", cause, "scored; any word heard is an insertion")
         return ""

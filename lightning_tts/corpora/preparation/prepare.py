@@ -14,6 +14,7 @@ from lightning_tts.corpora.preparation.filtering import CorpusRules, filter_corp
 from lightning_tts.corpora.preparation.sources import read_sources
 from lightning_tts.corpora.prepared import CORPUS_FILE, PreparedCorpus
 from lightning_tts.corpora.readers.cuts import CutReader
+from lightning_tts.corpora.readers.layouts import apply_conventions
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import cache_dir, digest, write_bytes
 from lightning_tts.registry import source_files
@@ -64,6 +65,7 @@ def prepare_cuts(
             for number, cut in enumerate(() if cuts is None else cuts, 1):
                 with reader.skipping(place := Place(f"the {split} cuts", number)):
                     reader.add_cut(place, cut)
+        apply_conventions(corpus)
         return filter_corpus(read_sources(data, needs_text=task.needs_text, root=corpus), task)
     except CorpusError as error:
         return PreparedCorpus(problems=[error.problem], refusal=str(error))

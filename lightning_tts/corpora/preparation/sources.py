@@ -130,3 +130,5 @@ def _replace_own_sets(corpus: Corpus, other: Corpus, kind: str) -> None:
             name = f"{kind}/{name}"
         corpus.utterances[name] = utterance._replace(id=name)
     corpus.add_findings(other)
+    if "CSJ" in other.layout and other.layout not in corpus.layout:  # its scores name their rule
+        corpus.layout += f" + {other.layout}"

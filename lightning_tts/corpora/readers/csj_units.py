@@ -17,18 +17,24 @@ class Unit(NamedTuple):
     line: int
     text: str
     error: str = ""  # why the unit cannot be used
+    open_tags: int = 0  # opened minus closed in its pronunciation, which lhotse waits for too
 
 
-def resolve_tags(units: list[Unit], fluent: bool) -> list[Unit]:
+def with_mask(written: str, pronounced: str) -> str:
+    """The written word, masked if its pronunciation is."""
+    return written + MASK if MASK in pronounced and MASK not in written else written
+
+
+def resolve_tags(units: list[Unit], fluent: bool, as_lhotse: bool = False) -> list[Unit]:
     """Replace tagged text by spoken text, joining the units that a tag binds together."""
     resolved = []
     for side in "LR":
         side_units = [unit for unit in units if unit.side == side]
         first = 0
         while first < len(side_units):
-            group = side_units[first : first + _units_until_balanced(side_units, first)]
+            group = side_units[first : first + _units_until_balanced(side_units, first, as_lhotse)]
             try:
-                spans = parse_units([unit.text for unit in group], fluent)
+                spans = parse_units([unit.text for unit in group], fluent, as_lhotse)
             except TagError as tag_error:
                 resolved.append(
                     side_units[first]._replace(error=side_units[first].error or str(tag_error))
@@ -43,15 +49,18 @@ def resolve_tags(units: list[Unit], fluent: bool) -> list[Unit]:
     return sorted(resolved)
 
 
-def _units_until_balanced(units: list[Unit], first: int) -> int:
-    depth = 0
+def _units_until_balanced(units: list[Unit], first: int, as_lhotse: bool) -> int:
+    depth = pronounced_depth = written_count = 0
     for count, unit in enumerate(units[first : first + MAX_SPAN_UNITS], 1):
         if count > 1 and unit.end_ms - units[first].start_ms > MAX_SPAN_MS:
             break
         depth += unit.text.count("(") - unit.text.count(")")
+        pronounced_depth += unit.open_tags * as_lhotse
         if depth <= 0:
-            return count
-    return 1
+            if pronounced_depth <= 0:
+                return count
+            written_count = written_count or count
+    return written_count or 1
 
 
 def merge_units(units: list[Unit], rule: str) -> Iterator[Unit]:
@@ -79,5 +88,7 @@ def _kaldi_continues(current: Unit, unit: Unit) -> bool:
 
 
 def _icefall_continues(current: Unit, unit: Unit) -> bool:
-    is_near = unit.start_ms - current.end_ms < 1000 and unit.end_ms - current.start_ms < 10_000
-    return is_near and MASK not in current.text + unit.text
+    # In floats, as lhotse does: there a gap of exactly 1 s may count as less.
+    gap = unit.start_ms / 1000 - current.end_ms / 1000
+    seconds = unit.end_ms / 1000 - current.start_ms / 1000
+    return gap < 1 and seconds < 10 and MASK not in current.text + unit.text

@@ -20,6 +20,7 @@ from lightning_tts.corpora.corpus import Corpus, CorpusError, Place, Span, speed
 from lightning_tts.corpora.custom_fields import NO_FIELDS, CustomFields
 from lightning_tts.corpora.readers.annotations import remove_annotations
 from lightning_tts.corpora.readers.commands import audio_from_command, catted_file
+from lightning_tts.corpora.readers.csj_manifests import CUTS_LAYOUT, cut_text, is_csj_supervision
 from lightning_tts.errors import first_line
 from lightning_tts.files import atomic_write, cache_dir, digest, write_bytes
 
@@ -94,10 +95,13 @@ class CutReader:
         channel = None if is_mix else source.channels.index(channels[0])
         # lhotse's LJSpeech recipe keeps the spelled-out column aside.
         text = (part.custom or {}).get("normalized_text") or part.text or ""
+        if is_csj_supervision(part):
+            self.corpus.layout, self.corpus.hold_out_speakers = CUTS_LAYOUT, True
+            text = cut_text(part, self.corpus.config.csj.text)
         self.corpus.add(
             place,
             str(part.id),
-            self._file(place, source.type, source.source),
+            self.local_file(place, source.type, source.source),
             remove_annotations(self.corpus, place, str(text)),
             split=self.split,
             speaker=str(part.speaker or ""),
@@ -126,7 +130,7 @@ class CutReader:
         if not isinstance(node, dict):
             return node
         if "source" in node:
-            path = self._file(place, node["type"], node["source"])
+            path = self.local_file(place, node["type"], node["source"])
             self.corpus.watch(path)
             return node | {"type": "file", "source": path}
         if "storage_key" not in node or "shape" not in node:
@@ -138,9 +142,10 @@ class CutReader:
         if node["storage_type"] == "kaldiio" and not self.corpus.config.allow_commands:
             cause = "a Kaldi archive may name commands. To trust it, set data.allow_commands=true."
             raise CorpusError(place, cause)
-        return node | {"storage_path": self._file(place, "file", node["storage_path"] or "")}
+        return node | {"storage_path": self.local_file(place, "file", node["storage_path"] or "")}
 
-    def _file(self, place: Place, kind: str, where: Any) -> str:
+    def local_file(self, place: Place, kind: str, where: Any) -> str:
+        """The path of a file that holds what a lhotse source of this type names."""
         if kind == "memory":
             return str(_cached(where))
         if kind == "command" and (file := catted_file(where)):

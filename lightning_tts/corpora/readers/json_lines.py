@@ -10,7 +10,7 @@ from lightning_tts.audio.files import AudioError
 from lightning_tts.corpora.corpus import TRAIN, Corpus, Place, Span
 from lightning_tts.corpora.readers.annotations import remove_annotations
 from lightning_tts.corpora.readers.clips import Clip, Clips, clip_id
-from lightning_tts.corpora.readers.splits import assign_splits, splits_by_folder
+from lightning_tts.corpora.readers.splits import assign_splits, splits_by_folder, splits_by_value
 from lightning_tts.corpora.readers.text_files import read_lines, read_transcript
 
 _NEMO_AUDIO_KEYS = ("audio_filepath", "audio_filename")
@@ -27,6 +27,7 @@ class _Row(NamedTuple):
     text: str
     speaker: str
     span: Span
+    split: str
 
 
 def is_nemo(root: Path) -> bool:
@@ -37,7 +38,7 @@ def read_nemo(root: Path, corpus: Corpus) -> None:
     splits = {root: TRAIN} if root.is_file() else assign_splits(corpus, _nemo_manifests(root))
     for path, split in splits.items():
         for row in _read_rows(corpus, path, split):
-            _add(corpus, row, split)
+            _add(corpus, row, row.split)
 
 
 def is_audiofolder(root: Path) -> bool:
@@ -46,9 +47,9 @@ def is_audiofolder(root: Path) -> bool:
 
 def read_audiofolder(root: Path, corpus: Corpus) -> None:
     rows = _read_rows(corpus, root / "metadata.jsonl", TRAIN)
-    splits = splits_by_folder(corpus, root, [row.clip.path for row in rows])
+    splits = splits_by_folder(corpus, root, [row.clip.path for row in rows if row.split == TRAIN])
     for row in rows:
-        if split := splits.get(row.clip.path):
+        if split := splits.get(row.clip.path) if row.split == TRAIN else row.split:
             _add(corpus, row, split)
 
 
@@ -87,16 +88,12 @@ def _read_rows(corpus: Corpus, path: Path, split: str) -> list[_Row]:
             text = read_transcript(corpus, path.parent / text_file)
         if span.start_seconds:
             clip = clip._replace(id=f"{clip.id}_{round(span.start_seconds * 1000):08d}")
-        rows.append(
-            _Row(
-                place,
-                clip,
-                remove_annotations(corpus, place, text),
-                _first(entry, _SPEAKER_KEYS),
-                span,
-            )
-        )
-    return rows
+        text, speaker = remove_annotations(corpus, place, text), _first(entry, _SPEAKER_KEYS)
+        rows.append(_Row(place, clip, text, speaker, span, _first(entry, ("split",))))
+    if split != TRAIN or not any(row.split for row in rows):
+        return [row._replace(split=split) for row in rows]
+    splits = splits_by_value(corpus, [(row.place, row.split) for row in rows])
+    return [row._replace(split=splits[row.split]) for row in rows if row.split in splits]
 
 
 def _first(entry: dict[str, Any], keys: tuple[str, ...]) -> str:

@@ -1,11 +1,12 @@
 """Detects a corpus's layout, and calls its reader."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from lightning_tts.config.schema import DataConfig, SplitsConfig
-from lightning_tts.corpora.corpus import TRAIN, Corpus, CorpusError, Place
+from lightning_tts.corpora.corpus import TRAIN, Corpus, CorpusError, Place, speed_of
 from lightning_tts.corpora.readers import (
     an4,
     common_voice,
@@ -18,11 +19,10 @@ from lightning_tts.corpora.readers import (
     sidecars,
     vctk,
 )
-from lightning_tts.corpora.readers.csj_tags import MASK
-from lightning_tts.corpora.readers.csj_talks import HELD_OUT, TALK_ID
 from lightning_tts.corpora.readers.splits import assign_splits, split_named
 
 Reader = Callable[[Path, Corpus], None]
+_SPEED_AFFIX = re.compile(r"_[st]p\d\.\d+|(?<![^/_-])sp\d\.\d+-")  # lhotse's, and Kaldi's
 
 # In the order tried; the last two search subfolders, so they are slower.
 LAYOUTS: dict[str, tuple[Callable[[Path], bool], Reader]] = {
@@ -53,8 +53,23 @@ def read_corpus(root: Path, config: DataConfig, *, needs_text: bool = True) -> C
     for split in splits - corpus.reasons.keys():
         why = "the corpus names no other split" if splits == {TRAIN} else "the corpus's own set"
         corpus.explain(split, why)
-    _apply_csj_rules(corpus)
+    apply_conventions(corpus)
     return corpus
+
+
+def apply_conventions(corpus: Corpus) -> None:
+    """Act on what ids say in any layout: CSJ's talks, and copies at another speed."""
+    csj.apply_csj_rules(corpus)
+    originals = {name: _SPEED_AFFIX.sub("", name) for name in corpus.utterances}
+    perturbed = {
+        originals[name]
+        for name, u in corpus.utterances.items()
+        if originals[name] != name or speed_of(u.transforms) != 1
+    }
+    for name, u in corpus.utterances.items():
+        if originals[name] in perturbed:
+            corpus.utterances[name] = u._replace(keeps_speed=True)
+            corpus.explain(u.split, "augment.speeds is not applied to clips that come perturbed")
 
 
 def _layout_of(root: Path) -> str | None:
@@ -109,17 +124,3 @@ def _read_split_folders(folders: list[Path], corpus: Corpus) -> None:
             if first and (first.audio, first.start) != (utterance.audio, utterance.start):
                 name = f"{folder.name}/{name}"
             corpus.insert(utterance._replace(id=name))
-
-
-def _apply_csj_rules(corpus: Corpus) -> None:
-    """Kaldi folders and manifests made from CSJ name their utterances after its talks too."""
-    for name, utterance in list(corpus.utterances.items()):
-        if MASK in utterance.text and TALK_ID.match(name):
-            del corpus.utterances[name]
-            cause = f"{name}: holds {MASK}"
-            corpus.note(utterance.place, "masked speech", cause, "dropped, as is usual")
-        elif utterance.split == TRAIN and name[:8] in HELD_OUT:
-            corpus.utterances[name] = utterance._replace(split=HELD_OUT[name[:8]])
-            corpus.explain(HELD_OUT[name[:8]], "CSJ's talks that are kept out of training")
-            cause = f"{name}: from a CSJ talk that is kept for testing"
-            corpus.note(utterance.place, "test talk", cause, f"moved to {HELD_OUT[name[:8]]}")

@@ -7,24 +7,31 @@ from lightning_tts.corpora.readers.clips import Clips
 from lightning_tts.corpora.readers.metadata import read_metadata
 from lightning_tts.corpora.readers.splits import splits_by_folder
 
-METADATA_NAMES = ("metadata.csv", "metadata.tsv", "metadata.txt")
+_NAMES = ("metadata.csv", "metadata.tsv", "metadata.txt")  # in order of preference
+
+
+def _tables(root: Path) -> list[Path]:
+    found = [path for path in sorted(root.glob("[mM]*.*")) if path.is_file()]
+    return [path for name in _NAMES for path in found if path.name.lower() == name]
 
 
 def is_ljspeech(root: Path) -> bool:
-    return any((root / name).is_file() for name in METADATA_NAMES)
+    """Whether `root` holds such a table, with its name in any case."""
+    return bool(_tables(root))
 
 
 def read_ljspeech(root: Path, corpus: Corpus) -> None:
-    path = next(root / name for name in METADATA_NAMES if (root / name).is_file())
+    """Add each row, to the split that its column or an audiofolder's folder gives it."""
+    path = _tables(root)[0]
     clips = Clips(corpus, root)
     table = read_metadata(corpus, path, clips, TRAIN)
-    files = [row.clip.path for row in table.rows]
+    files = [row.clip.path for row in table.rows if row.split == TRAIN]
     is_audiofolder = "filename" in table.headings
     splits = (
         splits_by_folder(corpus, root, files) if is_audiofolder else dict.fromkeys(files, TRAIN)
     )
     for row in table.rows:
-        if split := splits.get(row.clip.path):
+        if split := splits.get(row.clip.path) if row.split == TRAIN else row.split:
             corpus.add(row.place, *row.clip, row.text, split=split, speaker=row.speaker)
     for name, audio in clips.paths.items():
         if name not in table.listed_ids:

@@ -17,9 +17,11 @@ from lhotse.serialization import deserialize_item
 from lhotse.shar import TarIterator
 
 from lightning_tts.corpora.corpus import TRAIN, Corpus, CorpusError, Place
+from lightning_tts.corpora.readers.csj_manifests import Talks, is_csj_unit
 from lightning_tts.corpora.readers.cuts import CutReader
 from lightning_tts.corpora.readers.splits import assign_splits, may_be_trained_on, split_named
 from lightning_tts.corpora.readers.text_files import require_size_limit
+from lightning_tts.log import listed
 
 MAX_MANIFEST_LINE_BYTES = 64 * 1024**2  # a cut of a whole talk holds all its supervisions
 _SUFFIX = re.compile(r"\.jsonl?(\.gz)?$")
@@ -43,23 +45,40 @@ def is_manifests(root: Path) -> bool:
 
 def read_manifests(root: Path, corpus: Corpus) -> None:
     """Add the supervisions of each manifest, to the split that its name gives."""
-    splits = {root: TRAIN} if root.is_file() else assign_splits(corpus, _manifests(root))
-    for path, split in splits.items():
-        reader, recordings = CutReader(corpus, path.parent, split), {}
-        if "supervisions" in path.name:
-            beside = path.with_name(path.name.replace("supervisions", "recordings"))
-            recordings = {item.id: item for _, item in _items(reader, beside)}
-        shard = _SHARD.match(path.name)
-        files = path.parent.glob(f"[!.]*{shard[1]}.*") if shard else ()
-        fields = {file.name.partition(".")[0]: _shard_values(corpus, file) for file in files}
-        for place, item in _items(reader, path):
-            with reader.skipping(place):
-                for name in fields.keys() - {"cuts", "features"}:
-                    setattr(item, name, next(value for id, value in fields[name] if id == item.id))
-                if "supervisions" in path.name:
-                    reader.add_supervision(place, item, recordings[item.recording_id])
-                else:
-                    reader.add_cut(place, item)
+    paths = _manifests(root)
+    # icefall keeps the cuts that it has rewritten.
+    if backups := [path for path in paths if path.name.startswith("bak.") and path != root]:
+        cause = f"{listed([path.name for path in backups], 2)}: earlier copies of manifests"
+        corpus.note(Place(str(root)), "backup", cause, "not used")
+    paths = [path for path in paths if path not in backups]
+    for path, split in ({root: TRAIN} if root.is_file() else assign_splits(corpus, paths)).items():
+        read = _read_supervisions if "supervisions" in path.name else _read_cuts
+        read(CutReader(corpus, path.parent, split), path)
+
+
+def _read_supervisions(reader: CutReader, path: Path) -> None:
+    beside = path.with_name(path.name.replace("supervisions", "recordings"))
+    recordings, talks = {item.id: item for _, item in _items(reader, beside)}, Talks()
+    for place, part in _items(reader, path):
+        with reader.skipping(place):
+            recording = recordings[part.recording_id]
+            if is_csj_unit(part):
+                (source,) = recording.sources
+                talks.collect(place, part, reader.local_file(place, source.type, source.source))
+            else:
+                reader.add_supervision(place, part, recording)
+    talks.add_to(reader.corpus, path, reader.split)
+
+
+def _read_cuts(reader: CutReader, path: Path) -> None:
+    shard = _SHARD.match(path.name)
+    files = path.parent.glob(f"[!.]*{shard[1]}.*") if shard else ()
+    fields = {file.name.partition(".")[0]: _shard_values(reader.corpus, file) for file in files}
+    for place, cut in _items(reader, path):
+        with reader.skipping(place):
+            for name in fields.keys() - {"cuts", "features"}:
+                setattr(cut, name, next(value for id, value in fields[name] if id == cut.id))
+            reader.add_cut(place, cut)
 
 
 def _items(reader: CutReader, path: Path) -> Iterator[tuple[Place, Any]]:

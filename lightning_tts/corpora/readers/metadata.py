@@ -11,8 +11,9 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import NamedTuple
 
-from lightning_tts.corpora.corpus import Corpus, CorpusError, Place
+from lightning_tts.corpora.corpus import TRAIN, Corpus, CorpusError, Place
 from lightning_tts.corpora.readers.clips import Clip, Clips
+from lightning_tts.corpora.readers.splits import split_named, splits_by_value
 from lightning_tts.corpora.readers.text_files import read_lines
 from lightning_tts.text.normalization.normalize import normalize
 
@@ -22,6 +23,7 @@ _TEXT_HEADING = re.compile(r"(raw|original|normali[sz]ed)?(text|transcript(ion)?
 _SPEAKER_HEADING = re.compile(r"(speaker|spk|client)(id|name)?")
 _ROWS_SAMPLED = 200
 _MAX_CELL_LINES = 20
+_MAX_SPLITS = 8
 
 Line = tuple[int, str]
 Row = tuple[Place, list[str]]
@@ -32,6 +34,7 @@ class Entry(NamedTuple):
     clip: Clip
     text: str
     speaker: str
+    split: str
 
 
 class Table(NamedTuple):
@@ -41,7 +44,10 @@ class Table(NamedTuple):
 
 
 def read_metadata(corpus: Corpus, path: Path, clips: Clips, split: str) -> Table:
-    """The rows that name a clip. The others are reported, as losses of `split`."""
+    """The rows that name a clip. The others are reported.
+
+    split: that of the whole table. In a table for training, a column may give each row its own.
+    """
     lines = read_lines(corpus, path)
     separator = _choose_separator(corpus, path, [line for _, line in lines], clips)
     if separator == "|":
@@ -55,26 +61,33 @@ def read_metadata(corpus: Corpus, path: Path, clips: Clips, split: str) -> Table
     for _, fields in rows:
         fields += [""] * (len(headings) - len(fields))
     clip_column = _clip_column(rows, headings, clips)
-    speaker_column = _speaker_column(corpus, rows, headings, width)
-    text_columns = _text_columns(corpus, rows, headings, width, clip_column, speaker_column)
-    table = Table([], headings, set())
-    for place, fields in rows:
+    split_column = _split_column(rows, headings, width)
+    speaker_column = _speaker_column(corpus, rows, headings, width, split_column)
+    taken = {clip_column, speaker_column, split_column}
+    text_columns = _text_columns(corpus, rows, headings, width, taken)
+    for _, fields in rows:
         fields += [""] * (width - len(fields))
+    splits = _row_splits(corpus, rows, width, split_column, split)
+    table = Table([], headings, set())
+    for (place, fields), row_split in zip(rows, splits, strict=True):
         text = next((fields[column] for column in text_columns if fields[column]), "")
         clip = clips.find(fields[clip_column])
         if clip:
             table.listed_ids.add(clip.id)
+        if row_split is None:
+            continue
         if width == 2 and len(fields) == 3 and _is_normalized_copy(fields):
             text = fields.pop()
         if len(fields) > width:
             cause = f"{fields[clip_column]}: {len(fields)} fields where other rows have {width}"
-            corpus.skip(place, "bad row", f"{cause}; remove the {separator!r} from its text", split)
+            cause += f"; remove the {separator!r} from its text"
+            corpus.skip(place, "bad row", cause, row_split)
         elif clip is None:
             cause = f"{fields[clip_column][:200]}: the audio file is missing from {clips.root}"
-            corpus.skip(place, "unreadable audio", f"{cause}; add it or correct the row", split)
+            corpus.skip(place, "unreadable audio", f"{cause}; add it or correct the row", row_split)
         else:
             speaker = "" if speaker_column is None else fields[speaker_column]
-            table.rows.append(Entry(place, clip, text, speaker))
+            table.rows.append(Entry(place, clip, text, speaker, row_split))
     return table
 
 
@@ -206,13 +219,41 @@ def _clip_column(rows: list[Row], headings: list[str], clips: Clips) -> int:
     return max(named, key=num_found, default=0)
 
 
-def _speaker_column(corpus: Corpus, rows: list[Row], headings: list[str], width: int) -> int | None:
+def _split_column(rows: list[Row], headings: list[str], width: int) -> int | None:
+    """The one that is headed `split`, or else one with values such as train and test."""
+    if "split" in headings:
+        return headings.index("split")
+    for column in range(width if width > 2 else 0):
+        values = {fields[column] for _, fields in rows if len(fields) > column}
+        if len(values) <= _MAX_SPLITS and not _TEXT_HEADING.fullmatch(
+            "".join(headings[column:][:1])
+        ):
+            named = {split_named(value) for value in values if value.isalpha()} - {None}
+            if named > {TRAIN}:
+                return column
+    return None
+
+
+def _row_splits(
+    corpus: Corpus, rows: list[Row], width: int, column: int | None, split: str
+) -> list[str | None]:
+    if column is None or split != TRAIN:
+        return [split] * len(rows)
+    # A row with a field too many is skipped, and its columns mean nothing.
+    stated = [(place, fields[column]) for place, fields in rows if len(fields) == width]
+    splits = splits_by_value(corpus, stated)
+    return [splits.get(fields[column]) if len(fields) == width else split for _, fields in rows]
+
+
+def _speaker_column(
+    corpus: Corpus, rows: list[Row], headings: list[str], width: int, split_column: int | None
+) -> int | None:
     if headings:
         return next(
             (i for i, name in enumerate(headings) if _SPEAKER_HEADING.fullmatch(name)), None
         )
     full = [fields for _, fields in rows if len(fields) == width]
-    if width != 3 or corpus.config.text_column not in (None, 3):
+    if width != 3 or split_column is not None or corpus.config.text_column not in (None, 3):
         return None
     names = {fields[1] for fields in full}
     texts = {fields[2] for fields in full}
@@ -236,7 +277,7 @@ def _mean_words(values: set[str]) -> float:
 
 
 def _text_columns(
-    corpus: Corpus, rows: list[Row], headings: list[str], width: int, clip: int, speaker: int | None
+    corpus: Corpus, rows: list[Row], headings: list[str], width: int, taken: set[int | None]
 ) -> list[int]:
     """In order of preference."""
     full = [row for row in rows if len(row[1]) == width][:_ROWS_SAMPLED]
@@ -247,7 +288,7 @@ def _text_columns(
         return [chosen - 1]
     if named := [i for i, name in enumerate(headings) if _TEXT_HEADING.fullmatch(name)]:
         return sorted(named, key=lambda i: (not headings[i].startswith("normal"), -i))
-    others = [column for column in range(width) if column not in (clip, speaker)]
+    others = [column for column in range(width) if column not in taken]
     if not others and corpus.needs_text and rows:
         cause = "the header names no column of text. Add one that is named `text`."
         raise CorpusError(Place(rows[0][0].file), cause)

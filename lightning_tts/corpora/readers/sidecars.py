@@ -3,42 +3,43 @@
 A subfolder is a speaker, as for the Montreal Forced Aligner, unless it is named for a split.
 """
 
+import os
 import re
+import unicodedata
+from collections import defaultdict
 from pathlib import Path
 
 from lightning_tts.audio.files import AUDIO_SUFFIXES
-from lightning_tts.corpora.corpus import Corpus, Place, Span
+from lightning_tts.corpora.corpus import Corpus, CorpusError, Place, Span
 from lightning_tts.corpora.readers.clips import AUDIO_FOLDERS, Clip, Clips
 from lightning_tts.corpora.readers.splits import split_named, splits_by_folder
 from lightning_tts.corpora.readers.subtitles import read_cues
 from lightning_tts.corpora.readers.text_files import read_transcript
+from lightning_tts.log import listed
 
 _SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _SUFFIXES = (*_SUBTITLE_SUFFIXES, ".txt", ".lab")  # in order of preference
+_LANGUAGE_TAG = re.compile(r"\.([a-z]{2,3})([-_]\w+)*$")  # as in yt-dlp's talk.en-US.vtt
 _MAX_SEARCH_DEPTH = 4
 _TIMED_LABELS = re.compile(r"(# )?([\d.]+\s+[\d.]+\s+\S+\s*){3}")
 
 
 def is_sidecars(root: Path) -> bool:
+    """Whether some audio file below `root` has a text beside it."""
     for depth in range(_MAX_SEARCH_DEPTH):
-        files = list(root.glob("[!.]*/" * depth + "[!.]*.*"))
-        stems = {path.with_suffix("") for path in files if path.suffix.lower() in _SUFFIXES}
-        if any(f.with_suffix("") in stems for f in files if f.suffix.lower() in AUDIO_SUFFIXES):
+        files = root.glob("[!.]*/" * depth + "[!.]*.*")
+        names = [os.path.splitext(unicodedata.normalize("NFC", str(x)).casefold()) for x in files]
+        stems = {stem for stem, suffix in names if suffix in _SUFFIXES}
+        stems |= {_LANGUAGE_TAG.sub("", stem) for stem in stems}
+        if any(stem in stems for stem, suffix in names if suffix in AUDIO_SUFFIXES):
             return True
     return False
 
 
 def read_sidecars(root: Path, corpus: Corpus) -> None:
+    """Add each clip with its text, or each cue of its subtitles."""
     clips = Clips(corpus, root)
-    transcripts: dict[Clip, Path] = {}
-    files = [path for path in corpus.walk(root) if path.suffix.lower() in _SUFFIXES]
-    for path in sorted(files, key=lambda path: _SUFFIXES.index(path.suffix.lower())):
-        clip = clips.find(clips.id_of(path.with_suffix("")))
-        if clip is None or clip.path.parent != path.parent:
-            cause = "no audio file beside it has its name"
-            corpus.note(Place(str(path)), "text with no audio", cause, "not used")
-        elif (first := transcripts.setdefault(clip, path)) is not path:
-            corpus.note(Place(str(path)), "duplicate", f"{first.name} is preferred", "not used")
+    transcripts = _find_transcripts(corpus, clips)
     untranscribed = [
         clip for clip in map(Clip._make, clips.paths.items()) if clip not in transcripts
     ]
@@ -57,6 +58,34 @@ def read_sidecars(root: Path, corpus: Corpus) -> None:
             _read_pair(corpus, clip, transcripts[clip], split, speaker)
         elif split:
             corpus.add(Place(str(clip.path)), *clip, "", split=split, speaker=speaker)
+
+
+def _find_transcripts(corpus: Corpus, clips: Clips) -> dict[Clip, Path]:
+    """A text with the clip's own name is preferred to one that adds a language to it."""
+    found: dict[Clip, list[tuple[str, Path]]] = defaultdict(list)
+    files = [path for path in corpus.walk(clips.root) if path.suffix.lower() in _SUFFIXES]
+    for path in sorted(files, key=lambda path: _SUFFIXES.index(path.suffix.lower())):
+        name = clips.id_of(path.with_suffix(""))
+        clip, language = clips.find(name), ""
+        if clip is None and (tag := _LANGUAGE_TAG.search(name)):
+            clip, language = clips.find(name[: tag.start()]), tag[1]
+        if clip and clip.path.parent == path.parent:
+            found[clip].append((language, path))
+        else:
+            cause = "no audio file beside it has its name"
+            corpus.note(Place(str(path)), "text with no audio", cause, "not used")
+    for clip, texts in found.items():
+        texts.sort(key=lambda text: text[0])
+        (language, first), *others = texts
+        if language and language != texts[-1][0]:
+            raise CorpusError(
+                Place(str(clip.path)),
+                f"has texts in several languages ({listed([path.name for _, path in texts])}). "
+                "For each recording, keep only the one in the language that is spoken.",
+            )
+        for _, path in others:
+            corpus.note(Place(str(path)), "duplicate", f"{first.name} is preferred", "not used")
+    return {clip: texts[0][1] for clip, texts in found.items()}
 
 
 def _speaker(path: Path) -> str:

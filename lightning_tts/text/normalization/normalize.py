@@ -28,9 +28,9 @@ _TYPOGRAPHY = str.maketrans(
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]")  # colour codes, and an export's padding
 # What may be punctuation. An apostrophe inside a word is spelling, and % and & are words.
 _MARK = re.compile(r"[^\w\s'%&]|_|(?<!\w)'|'(?!\w)")
-# Digits stay digits here, so their marks stay too. CSJ's references hold ・－＆％ and ． in words.
+# Digits stay digits here, so their marks stay too. CSJ's references hold ・－／＃＆％＠ and ．.
 _CJK_MARK = re.compile(
-    rf"(?=[\W_])(?![・－＆％]|(?<![ぁ-ん])．\w|(?<=\d)[.,:/〜-]\d)(?:{_MARK.pattern})"
+    rf"(?=[\W_])(?![・－／＃＆％＠]|(?<![ぁ-ん])．\w|(?<=\d)[.,:/〜-]\d)(?:{_MARK.pattern})"
 )
 _SPACE_BY_WIDE_CHARACTER = re.compile(r"(?<=[^\x00-\x7f]) | (?=[^\x00-\x7f])")
 
