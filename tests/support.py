@@ -30,7 +30,7 @@ TINY = {
     "an4": "model.dim=16 model.layers=1 model.feedforward_dim=16 model.subsampling_channels=4",
     "ljspeech": "model.encoder_dim=16 model.prenet_dim=16 model.decoder_dim=16 model.postnet_dim=8",
 }
-TINY |= {"csj": TINY["an4"], "own_model": ""}
+TINY |= {"csj": TINY["an4"], "own_model": "", "vocoder": "model.width=8"}
 SHORT_RUN = (
     f"data.max_duration=5 optim.warmup_steps=2 trainer.max_steps={STEPS} "
     "trainer.validate_every_n_steps=4 checkpoint.every_n_steps=2"

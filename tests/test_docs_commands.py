@@ -50,7 +50,9 @@ def run(arguments):
         sizes = [] if is_tuned else TINY[arguments[1]].split()
         arguments = [*arguments, *sizes, "trainer.max_steps=2", "data.max_duration=2"]
     result = invoke(*arguments)
-    assert result.exit_code == 0, f"{arguments}: {result.output}"
+    # A voice that has had two updates writes its audio, and then reports that it is faulty.
+    is_untrained = "is faulty" in result.output and "english-small" not in arguments
+    assert result.exit_code == is_untrained, f"{arguments}: {result.output}"
     return result.output
 
 

@@ -1,7 +1,7 @@
 """Text to speech."""
 
 from collections.abc import Iterator, Mapping
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -190,7 +190,7 @@ class Voice:
             if number and pause:
                 seconds = pause * _PARAGRAPH_PAUSES if sentence.opens_paragraph else pause
                 yield np.zeros(round(seconds * self.sample_rate_hz), dtype=np.float32)
-            if isinstance(source, Speech) or not live:
+            if has_retakes := isinstance(source, Speech) or not live:
                 source = self._sound_take(sentence.text, source, index, seed + number)
             mels = change_speed([source.mel] if isinstance(source, Speech) else source, speed)
             for wave in self._vocoder.stream(mels, seed + number):
@@ -198,9 +198,9 @@ class Voice:
             speech = source if isinstance(source, Speech) else source.speech
             if fault := self._fault(sentence.text, speech):
                 self.faults.append(fault)
-                remedy = "" if attention_window else "leave out --no-attention-window, or "
-                remedy += "" if speech is source else "write to a file, or "
-                warn(f"{fault} To mend it, {remedy}reword the sentence.")
+                remedy = "" if attention_window else "leave out --no-attention-window, "
+                remedy += "" if has_retakes else "write to a file, "
+                warn(f"{fault} To mend it, {remedy}reword it, or train the voice longer.")
             if plot and number < _SENTENCES_PLOTTED:
                 plotted.append(speech)
                 if len(plotted) == min(len(sentences), _SENTENCES_PLOTTED):
@@ -211,17 +211,16 @@ class Voice:
 
     def _sound_take(
         self, text: str, source: Speech | StreamedSentence, speaker: int, seed: int
-    ) -> Speech:
+    ) -> Speech | StreamedSentence:
         """The first take that has no fault, or else the first of all."""
         task, network, batcher, _ = self._model
-        first = source if isinstance(source, Speech) else source.finish()
-
-        def retake(number: int) -> Speech:
-            with seeded(device_of(network), int(digest([seed, "take", number]), 16)):
-                return generate_speech(task, network, batcher, [text], [speaker])[0]
-
-        takes = chain([first], map(retake, range(1, _TAKES)))
-        return next((take for take in takes if not self._fault(text, take)), first)
+        if self._fault(text, source if isinstance(source, Speech) else source.finish()):
+            for number in range(1, _TAKES):
+                with seeded(device_of(network), int(digest([seed, "take", number]), 16)):
+                    (take,) = generate_speech(task, network, batcher, [text], [speaker])
+                if not self._fault(text, take):
+                    return take
+        return source
 
     def _decode(
         self, texts: list[str], speaker: int, seed: int, attention_window: bool

@@ -61,6 +61,7 @@ class StreamedSentence:
     ) -> None:
         self._sentence = sentence = _example(task, 0, text, speaker)
         self._batcher = batcher
+        self._decoded: list[Tensor] = []
         self._device = device = device_of(network)
         self._seeds = (int(digest([seed, call]), 16) for call in count())
         self._steps = -(-_STREAMED_FRAMES // network.decoder.reduction_factor)
@@ -72,12 +73,13 @@ class StreamedSentence:
         )
 
     def __iter__(self) -> Iterator[Tensor]:
+        yield from self._decoded
         while not self._stream.is_finished:
             yield self._run(lambda: self._stream.advance(self._steps))
 
     def finish(self) -> Speech:
-        """Decode the rest, and return the whole."""
-        list(self)
+        """Decode it all now. Iterating then gives the same chunks as it would have."""
+        self._decoded = list(self)
         return self.speech
 
     @property

@@ -193,18 +193,17 @@ def test_words_that_attention_leaves_out_are_quoted(path, finding):
 def test_a_faulty_take_is_made_again_and_with_no_sound_one_the_command_fails(
     tmp_path, monkeypatch, num_faulty, exit_code
 ):
-    folder, takes = write_random_voice(tmp_path / "voice", use_dropout=True), []
+    folder, takes = write_random_voice(tmp_path / "voice", use_dropout=True), {}
 
     def judge(text, speech, frames_per_second):
-        if not any(speech is take for take in takes):
-            takes.append(speech)
-        return "it skipped." if any(speech is take for take in takes[:num_faulty]) else None
+        takes.setdefault(key := float(speech.mel.sum()), speech)
+        return "it skipped." if list(takes).index(key) < num_faulty else None
 
     monkeypatch.setattr("lightning_tts.inference.voice.describe_omission", judge)
     result = invoke("synthesize", folder, "a", "-o", tmp_path / "a.wav")
     assert result.exit_code == exit_code and ("it skipped" in result.stderr) == bool(exit_code)
-    assert len({float(take.mel.sum()) for take in takes}) == min(num_faulty + 1, 4)
-    voice, kept = Voice.load(folder), takes[0 if exit_code else -1]
+    assert len(takes) == min(num_faulty + 1, 4)
+    voice, kept = Voice.load(folder), list(takes.values())[0 if exit_code else -1]
     written = soundfile.read(tmp_path / "a.wav", dtype="f4")[0]
     np.testing.assert_allclose(written, voice._vocoder(kept.mel), atol=1e-4)
     takes.clear()

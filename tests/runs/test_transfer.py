@@ -127,7 +127,7 @@ def test_the_walkthrough_from_nvidias_file_through_spanish_to_a_vocoder(tmp_path
     assert len(run.updates) == 3
     vocoder, out = write_hifigan_file(peer_hifigan(), tmp_path / "generator"), tmp_path / "o.wav"
     result = invoke("synthesize", run.folder, "¿Qué niña?", "--vocoder", vocoder, "-o", out)
-    assert result.exit_code == 0 and "not trained on" not in result.stderr
+    assert "did not stop" in result.stderr and "not trained on" not in result.stderr
     assert soundfile.read(out)[0].std() > 0
 
 

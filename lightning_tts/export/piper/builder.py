@@ -40,7 +40,7 @@ class Builder:
         self, operator: str, operands: Sequence[Any], num_outputs: int, **attributes: Any
     ) -> list[Value]:
         outputs = [self._name() for _ in range(num_outputs)]
-        inputs = [x if isinstance(x, Value) else self._constant(x) for x in operands]
+        inputs = [x if isinstance(x, Value) else self.constant(x) for x in operands]
         self._nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
         return outputs
 
@@ -94,7 +94,8 @@ class Builder:
             producer_name="lightning-tts",
         )
 
-    def _constant(self, content: Any) -> Value:
+    def constant(self, content: Any) -> Value:
+        """For an operand that is used twice, and should be stored once."""
         array = np.asarray(content.detach().cpu() if isinstance(content, Tensor) else content)
         if array.dtype != bool:
             array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Tensor
 
 from lightning_tts.export.piper.builder import DOUBLE, FLOAT, Builder, Value
 from lightning_tts.export.piper.networks import conv_over_rows, layer_norm, linear
@@ -26,9 +27,13 @@ def source_filter(g: Builder, network: SourceFilter, mel: Value) -> Value:
     share = g.Mul(g.Sigmoid(g.MatMul(noise, network.noise_bins)), MAX_NOISE_SHARE)
     voiced = g.Mul(g.Sub(1.0, share), g.Sigmoid(g.Mul(voicing, 2.0)))
 
-    pulses, basis = _pulses(g, network.frames, pitch), _basis(g, network.frames)
-    sources = [(pulses, voiced), (g.RandomNormalLike(pulses), g.Max(g.Sub(1.0, voiced), 0.0))]
-    source = g.Sum(*(g.Mul(_spectra(g, network, x, basis), g.Sqrt(part)) for x, part in sources))
+    pulses, hop = _pulses(g, network.frames, pitch), network.frames.hop
+    basis = _basis(network.frames.size)
+    forward = g.constant(
+        basis[:, network.lead :][:, : 2 * hop] * torch.hann_window(2 * hop)[:, None]
+    )
+    sources = [(pulses, voiced), (g.RandomNormalLike(pulses), g.Sub(1.0, voiced))]
+    source = g.Sum(*(g.Mul(g.MatMul(_pieces(g, x, hop), forward), g.Sqrt(y)) for x, y in sources))
     real, imaginary = g.node("Split", [g.Mul(source, amplitude)], 2)
     phase = g.MatMul(envelope, network.phase_bins)
     turned = g.Mul(g.Concat(g.Neg(imaginary), real, axis=0), g.Sin(phase))
@@ -70,26 +75,22 @@ def _pulses(g: Builder, frames: Frames, logits: Value) -> Value:
     return g.Div(g.Sub(ratio, 1.0), g.Sqrt(twice))
 
 
-def _basis(g: Builder, frames: Frames) -> Value:
-    """The transform's real and imaginary parts, (2, size, bins). Stored, they would take 4 MB."""
-    turns = g.Mul(torch.arange(frames.size)[None, :, None], torch.arange(len(frames.bins_hz)))
-    angles = g.Mul(g.Cast(g.Mod(turns, frames.size), to=FLOAT), -2 * math.pi / frames.size)
-    return g.Concat(g.Cos(angles), g.Sin(angles), axis=0)
+def _basis(size: int) -> Tensor:
+    """The transform's real and imaginary parts, (2, size, bins)."""
+    return torch.view_as_real(torch.fft.rfft(torch.eye(size))).permute(2, 0, 1)
 
 
-def _spectra(g: Builder, network: SourceFilter, source: Value, basis: Value) -> Value:
-    """Returns (2, frames, bins)."""
-    hop = network.frames.hop
+def _pieces(g: Builder, source: Value, hop: int) -> Value:
+    """Returns (frames, 2 * hop)."""
     rows = g.Reshape(g.Pad(source, [hop // 2, hop // 2]), [-1, hop])
-    pieces = g.Mul(g.Concat(g.cut(rows, 0, -1), g.cut(rows, 1), axis=1), torch.hann_window(2 * hop))
-    return g.MatMul(pieces, g.Slice(basis, [network.lead], [network.lead + 2 * hop], [1]))
+    return g.Concat(g.cut(rows, 0, -1), g.cut(rows, 1), axis=1)
 
 
-def _overlap_add(g: Builder, network: SourceFilter, spectra: Value, basis: Value) -> Value:
+def _overlap_add(g: Builder, network: SourceFilter, spectra: Value, basis: Tensor) -> Value:
     hop, size = network.frames.hop, network.frames.size
     weights = torch.full([size // 2 + 1], 2 / size)
     weights[[0, -1]] = 1 / size
-    pieces = g.MatMul(g.Mul(spectra, weights), g.Transpose(basis, perm=[0, 2, 1]))
+    pieces = g.MatMul(spectra, (basis * weights).mT)
     parts = g.node("Split", [g.ReduceSum(pieces, [0], keepdims=0)], size // hop, axis=1)
     rows = g.Sum(*(g.Pad(x, [n, 0, len(parts) - 1 - n, 0]) for n, x in enumerate(parts)))
     return g.cut(g.Reshape(rows, [-1]), hop // 2 + network.lead)
