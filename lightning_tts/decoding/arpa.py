@@ -1,43 +1,34 @@
 """ARPA language models as people have them. The files may hold gigabytes, so none is read whole."""
 
-import gzip
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, cast
 
 from lightning_tts.corpora.corpus import stamp
 from lightning_tts.decoding.ngrams import START, STOP, UNKNOWN
 from lightning_tts.errors import UserError
 from lightning_tts.files import atomic_write, cache_dir, digest
+from lightning_tts.reading import is_compressed, open_bytes
 
 _HEADER = b"\\data\\"
 _BOM = b"\xef\xbb\xbf"
+_KENLM_BINARY = b"mmap lm "
 _HEAD_BYTES = 2**16
-
-
-@contextmanager
-def open_maybe_gzipped(path: Path) -> Iterator[IO[bytes]]:
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
-            yield cast(IO[bytes], file)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path}: is damaged ({error}). Copy it again.") from None
 
 
 def clean_arpa(path: Path) -> Path | None:
     """The file, or a copy in the cache in the one form that KenLM reads. None if it is not ARPA."""
-    with open_maybe_gzipped(path) as file:
+    with open_bytes(path) as file:
         head = file.read(_HEAD_BYTES)
+    if head.startswith(_KENLM_BINARY):
+        raise UserError(f"{path}: is in KenLM's binary form. Give the ARPA file it was built from.")
     if _HEADER not in head.removeprefix(_BOM).split():
         return None
-    if head.lstrip().startswith(_HEADER) and b"\t" in head and path.suffix != ".gz":
+    if head.lstrip().startswith(_HEADER) and b"\t" in head and not is_compressed(path):
         return path
     copy = cache_dir("language-models") / f"{digest([str(path.resolve()), stamp(path)])}.arpa"
     if not copy.exists():
-        with open_maybe_gzipped(path) as file, atomic_write(copy) as out:
+        with open_bytes(path) as file, atomic_write(copy) as out:
             order = None  # before the header
             for line in file:
                 fields = line.removeprefix(_BOM).split()

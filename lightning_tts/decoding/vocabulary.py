@@ -4,16 +4,19 @@ import re
 from pathlib import Path
 
 from lightning_tts.corpora.prepared import CORPUS_FILE, PreparedCorpus
-from lightning_tts.corpora.readers.text_files import decode_unicode
-from lightning_tts.decoding.arpa import clean_arpa, open_maybe_gzipped, unigrams
+from lightning_tts.decoding.arpa import clean_arpa, unigrams
 from lightning_tts.decoding.ngrams import estimate_arpa
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import cache_dir, digest, write_text
+from lightning_tts.reading import TextError, read_text
 from lightning_tts.tasks.base import Task
 from lightning_tts.text.normalization.normalize import has_spaced_words
 
 TRAINING_TEXT = "train"  # in place of a file
-_MAX_TEXT_BYTES = 50 * 2**20  # Counting n-grams takes about a hundred times that in memory.
+_NO_WORD = re.compile(r"[#<\[!]|;;;|[,;]*$")  # a comment, or a symbol such as Kaldi's <eps>
+# A word, perhaps in quotes or with CMUdict's (2). Counts may follow, or after a space anything.
+_LISTED = re.compile(r'"?([^\s,;|/="():]+)"?(?:\(\d\))?(?:(?:[,;|:=] ?"?[\d.]*"?)*|\s+(.+))')
+_NUMBER_FIRST = re.compile(r"\d+(?:[.)]?\s+[^\W\d]\S*|[,;:].+)")  # a rank or a count, or a word?
 
 
 def find_vocabulary(
@@ -27,12 +30,13 @@ def find_vocabulary(
     if lm == TRAINING_TEXT:
         arpa = _estimated(sentences)
     elif lm is not None and not (arpa := clean_arpa(Path(lm))):
-        arpa = _estimated([_words(written(line), is_spaced) for line in _text_lines(Path(lm))])
+        texts = _text_lines(Path(lm)).values()
+        arpa = _estimated([_words(written(text), is_spaced) for text in texts])
 
     # A language model may be in capitals, say.
     vocabulary = {written(word): word for word in (unigrams(arpa) if arpa else [])}
     if words is not None:
-        lines = sentences if words == TRAINING_TEXT else _listed(Path(words))
+        lines = sentences if words == TRAINING_TEXT else [_listed(Path(words))]
         listed = sorted(set(map(written, {word for line in lines for word in line})))
         vocabulary = {word: vocabulary.get(word, word) for word in listed}
     vocabulary.pop("", None)
@@ -65,24 +69,34 @@ def _estimated(sentences: list[list[str]]) -> Path:
     return arpa
 
 
-def _text_lines(path: Path) -> list[str]:
-    with open_maybe_gzipped(path) as file:
-        raw = file.read(_MAX_TEXT_BYTES + 1)
-    if len(raw) > _MAX_TEXT_BYTES:
-        raise UserError(f"{path}: is over 50 MB. Use a part, or make an ARPA file with KenLM.")
-    text = decode_unicode(raw, path)
-    if "\0" in text or "\\1-grams:" in text:
+def _text_lines(path: Path) -> dict[int, str]:
+    """Those that are not blank, by their numbers."""
+    text = read_text(path)
+    if "\\1-grams:" in text:
         raise UserError(f"{path}: is neither plain text nor an ARPA file in UTF-8. Save it so.")
     if not text.strip():
         raise UserError(f"{path}: is empty.")
-    return [line for line in text.split("\n") if line.strip()]
+    return {number: x.strip() for number, x in enumerate(text.split("\n"), 1) if x.strip()}
 
 
-def _listed(path: Path) -> list[list[str]]:
-    """A lexicon's pronunciations, or a count, may follow each word. One line alone is a list."""
-    lines = [line.split() for line in _text_lines(path)]
-    if len(lines) == 1:
-        return [re.split(r"[,;\s]+", " ".join(lines[0]))]
-    if long := next((line for line in lines if len(line) > 1 and not line[1].isdigit()), None):
-        warn(f"{path}: only a line's first word is used, so of {' '.join(long)[:60]!r} too.")
-    return [line[:1] for line in lines]
+def _listed(path: Path) -> list[str]:
+    """The first field of each line. One line of several words alone is a list of them."""
+    lines = {number: x for number, x in _text_lines(path).items() if not _NO_WORD.match(x)}
+    first = next(iter(lines.values()), "")
+    if len(lines) == 1 and not re.search(r"[\d/]", first):
+        return re.split(r"[,;\s]+", first)
+    if first.isdigit() and (path.suffix == ".dic" or any("/" in x for x in lines.values())):
+        # Hunspell: the number of words, then each with its flags.
+        return [line.split()[0].partition("/")[0] for line in list(lines.values())[1:]]
+    words, longer = [], None
+    for number, line in lines.items():
+        if _NUMBER_FIRST.fullmatch(line) or not (match := _LISTED.fullmatch(line)):
+            cause = (
+                f"expected a word, and then at most its count or phones, but found {line[:60]!r}"
+            )
+            raise TextError(path, number, f"{cause}. Write one word a line.")
+        words.append(match[1])
+        longer = longer or (line if any(map(str.isalpha, match[2] or "")) else None)
+    if longer:
+        warn(f"{path}: only a line's first word is used, so of {longer[:60]!r} too.")
+    return words

@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import itertools
 import json
+import lzma
 import math
 import sys
 from collections import defaultdict
@@ -115,7 +117,8 @@ def test_a_bad_list_or_model_is_named(tmp_path):
     cut = estimate_arpa([["a", "b"]]).partition("\\3-grams")[0]
     for option, text, cause in [
         ("lm", "\\data\\\nngram 1=2", "1-grams"),
-        ("lm", "a\0b", "neither"),
+        ("lm", "a\0b", "NUL bytes"),
+        ("lm", "mmap lm http://kheafield.com/code format version 5\n\0", "KenLM's binary form"),
         ("lm", cut, "sound"),
         ("words", "zz", "no word"),
     ]:
@@ -141,6 +144,9 @@ def test_the_commands_search_among_the_training_words(baseline_asr, tones):
     ("name", "saved"),
     [
         ("lm.arpa.gz", lambda arpa: gzip.compress(arpa.encode())),
+        ("lm.arpa.bz2", lambda arpa: bz2.compress(arpa.encode())),
+        ("LM.XZ", lambda arpa: lzma.compress(arpa.encode())),
+        ("text.txt.xz", lambda _: lzma.compress(b"ab c\n" * 9 + b"a")),
         ("bom.arpa", lambda arpa: arpa.replace("\n", "\r\n").encode("utf-8-sig")),
         ("notes.arpa", lambda arpa: f"Made by a tool.\n\n{arpa}".encode()),
         ("spaces.arpa", lambda arpa: arpa.replace("\t", "  ").encode()),
@@ -151,6 +157,32 @@ def test_a_language_model_as_people_have_it_gives_the_clean_files_result(tmp_pat
     (tmp_path / name).write_bytes(saved(estimate_arpa([["ab", "c"]] * 9 + [["a"]])))
     scores = emissions(SUBWORDS, {" ab": 1}, {" ab": 1}, {" a": 0.7, " c": 0.3}, {"_": 1})
     assert spelled(SUBWORDS, finder(SUBWORDS, lm=tmp_path / name, lm_weight=1)(scores)) == "ab c"
+
+
+def listed(tmp_path, text):
+    task = CTCTask(Config(), Symbols(["<blank>", *" abcdefghijklmnopqrstuvwxyz"]))
+    return set(find_vocabulary(task, tmp_path, write(tmp_path / "words", text), None)[0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "in,3\nbeing,5",
+        '"in";3\n"being";0.5\n;;\n',
+        "2\nin/SM\nbeing/123\tpo:verb",
+        ";;; CMUdict\nIN  IH0 N\nIN(2)  IH1 N\nBEING  B IY1 IH0 NG",
+        "<eps> 0\n!SIL 1\nin 2\nbeing 3\n#0 4",
+        "# my words\nin,\nbeing,",
+    ],
+)
+def test_a_word_list_gives_its_words_alone(tmp_path, text):
+    assert listed(tmp_path, text) == {"in", "being"}
+
+
+@pytest.mark.parametrize("line", ["in/SM", "in,being", "  3 in", "1. in", "3,in", "in|IH N"])
+def test_a_line_of_a_word_list_that_could_mean_two_things_is_refused(tmp_path, line):
+    with pytest.raises(UserError, match="words:3: expected a word"):
+        listed(tmp_path, f"modern\n\n{line}")
 
 
 def test_a_word_list_on_one_line_is_read_whole(tmp_path):
