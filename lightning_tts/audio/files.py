@@ -14,7 +14,7 @@ import soundfile
 from filelock import FileLock
 
 from lightning_tts.audio.decoding import DecodeError, open_decoder
-from lightning_tts.audio.headers import full_scale, is_cut_off, open_in_place
+from lightning_tts.audio.headers import full_scale, is_cut_off, is_joined, open_in_place
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import atomic_write, cache_dir, digest
 
@@ -23,12 +23,14 @@ AUDIO_SUFFIXES = tuple(
     ".wav .flac .sph .ogg .opus .mp3 .aiff .aif .aifc .au .caf .w64 .wv .ape .m4a .m4b .aac .oga "
     ".mka .wma .amr .mp2 .ac3 .webm .mp4 .mkv .mov .3gp .avi".split()
 )
+MAX_HOURS = 100  # of one file. A decoded copy takes about a gigabyte an hour.
 _MAX_UNCACHED_SECONDS = 30  # a clip is decoded on each use, and a long recording only once
 _CHUNK_SAMPLES = 2**15
 _INVERTED_CORRELATION = -0.8
 _POLARITY_STRIDE = 13  # a correlation needs few samples; no usual test tone has this period
 _COPY_MARK = "lightning-tts decoded copy"  # whose comment is the original's sample format
 _CUT_OFF = "the audio file is cut off or damaged: its header promises more samples"
+_JOINED = "several audio files were joined into this one byte by byte; use them one by one"
 
 
 class AudioError(UserError):
@@ -82,8 +84,14 @@ def is_audio(path: Path) -> bool:
 def stream_audio(path: str | Path, *, allow_cut_off: bool = False) -> Iterator[AudioStream]:
     """Open for one pass from the start, which needs no cache. Failures are `AudioError`s."""
 
-    def checked(chunks: Iterable[np.ndarray], is_short: Callable[[], bool]) -> Iterator[np.ndarray]:
-        yield from chunks
+    def checked(
+        chunks: Iterable[np.ndarray], rate_hz: int, is_short: Callable[[], bool]
+    ) -> Iterator[np.ndarray]:
+        num_samples = 0
+        for chunk in chunks:
+            num_samples += len(chunk)
+            _require_length(path, num_samples / rate_hz)
+            yield chunk
         if is_short():
             if not allow_cut_off:
                 raise AudioError(path, _CUT_OFF)
@@ -92,13 +100,18 @@ def stream_audio(path: str | Path, *, allow_cut_off: bool = False) -> Iterator[A
     with _explained(path):
         if (file := open_in_place(path)) is not None:
             with file:
+                _require_length(path, file.frames / file.samplerate)
                 scale = full_scale(file)
                 blocks = file.blocks(_CHUNK_SAMPLES, dtype="float32", always_2d=True)
-                chunks = checked((block / scale for block in blocks), lambda: is_cut_off(file))
+                chunks = checked(
+                    (x / scale for x in blocks), file.samplerate, lambda: is_cut_off(file)
+                )
                 yield AudioStream(file.samplerate, file.channels, file.subtype, chunks)
         else:
             with open_decoder(path) as decoder:
-                chunks = checked(decoder, lambda: decoder.is_cut_off)
+                if decoder.codec != "flac" and is_joined(path):  # FFmpeg reads on only in FLAC.
+                    raise AudioError(path, _JOINED)
+                chunks = checked(decoder, decoder.rate_hz, lambda: decoder.is_cut_off)
                 yield AudioStream(decoder.rate_hz, decoder.num_channels, decoder.codec, chunks)
 
 
@@ -110,11 +123,17 @@ def open_audio(path: str | Path) -> Iterator[soundfile.SoundFile]:
             with file:
                 if is_cut_off(file):
                     raise AudioError(path, _CUT_OFF)
+                _require_length(path, file.frames / file.samplerate)
                 if full_scale(file) == 1:
                     yield file
                     return
         with _decoded_copy(path) as copy, soundfile.SoundFile(copy) as file:
             yield file
+
+
+def _require_length(path: str | Path, seconds: float) -> None:
+    if seconds > MAX_HOURS * 3600:
+        raise AudioError(path, f"the audio is over the limit of {MAX_HOURS} hours; split the file")
 
 
 @contextmanager
@@ -194,13 +213,10 @@ def read_samples(
         return file.read(count, dtype="float32", always_2d=True)
 
 
-def match_polarity(samples: np.ndarray) -> np.ndarray:
-    """Flip each channel that mirrors the first, and would cancel it in a mix.
-
-    samples: (samples, channels). Returns the same shape.
-    """
+def to_mono(samples: np.ndarray) -> np.ndarray:
+    """The mean of (samples, channels). One that mirrors the first would cancel it, so is flipped."""
     if samples.shape[1] == 1 or len(samples) == 0:
-        return samples
+        return samples[:, 0]
     # NumPy is many times slower along the short axis of interleaved samples.
     channels = np.ascontiguousarray(samples.T)
     probes = channels[:, ::_POLARITY_STRIDE]
@@ -210,7 +226,7 @@ def match_polarity(samples: np.ndarray) -> np.ndarray:
     is_inverted = products < _INVERTED_CORRELATION * norms[0] * norms
     if is_inverted.any():
         channels = np.where(is_inverted[:, None], -channels, channels)
-    return channels.T
+    return channels.mean(axis=0)
 
 
 def write_wav(path: Path, chunks: Iterable[np.ndarray], rate_hz: int) -> float:

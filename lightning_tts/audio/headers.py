@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,15 @@ import soundfile
 
 _SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST", b"fLaC")
 _APPENDED_TAGS = (b"ID3", b"id3", b"TAG", b"APETAG", b"LIST")
+# How FLAC, MP4, AIFF, Wave64 and SPHERE begin. Nothing in them tells that another file follows.
+_BEGINNINGS = [
+    rb"fLaC[\0\x80]\0\0\x22",
+    rb"ftyp(?:M4[AB] |mp4[12]|iso[m2]|3gp\d|qt  )",
+    rb"AIF[FC](?:COMM|COMT|FVER|NAME)",
+    rb"riff\x2e\x91\xcf\x11",
+    rb"NIST_1A\n",
+]
+_HEAD_BYTES, _BLOCK_BYTES = 16, 2**20
 _MIN_UNLISTED_BYTES = 4096
 _MIN_PLACEHOLDER_BYTES = 0x7F000000  # a file written to a pipe claims about 2 or 4 GB
 _MAX_FLOAT_PEAK = 16.0  # a mix may overshoot 1, but not by 24 dB
@@ -18,7 +28,7 @@ _PROBE_SAMPLES = 2048
 
 def open_in_place(path: str | Path) -> soundfile.SoundFile | None:
     """None unless the header is finished and libsndfile seeks exactly in this format."""
-    if not _has_finished_header(path):
+    if not _has_finished_header(path) or is_joined(path):
         return None
     try:
         # soundfile cannot encode every name that a non-UTF-8 POSIX locale yields.
@@ -29,6 +39,24 @@ def open_in_place(path: str | Path) -> soundfile.SoundFile | None:
         return file
     file.close()
     return None
+
+
+def is_joined(path: str | Path) -> bool:
+    """Whether files were put end to end, as by `cat`, so that the header tells only of the first."""
+    status = os.stat(path)
+    return _begins_again(os.path.abspath(path), status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=2**14)  # A long recording is opened again for each of its spans.
+def _begins_again(path: str, *_stamp: int) -> bool:
+    with open(path, "rb") as file:
+        head, overlap = file.read(_HEAD_BYTES), b""
+        beginning = next((x for x in _BEGINNINGS if re.search(x, head)), None)
+        while beginning and (block := file.read(_BLOCK_BYTES)):
+            if re.search(beginning, overlap + block):
+                return True
+            overlap = block[-_HEAD_BYTES:]
+    return False
 
 
 def is_cut_off(file: soundfile.SoundFile) -> bool:

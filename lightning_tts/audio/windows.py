@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_tts.audio.files import AudioError, AudioStream, match_polarity, stream_audio
+from lightning_tts.audio.files import AudioError, AudioStream, stream_audio, to_mono
 
 # Times are in blocks of 10 ms.
 _PAUSE_BLOCKS = 40  # longer than the gaps within a phrase
@@ -56,8 +56,8 @@ def cut_windows(chunks: Iterator[np.ndarray], rate_hz: int, max_seconds: float) 
     pending = torch.zeros(0)
     while True:
         while len(pending) <= size and (chunk := next(chunks, None)) is not None:
-            chunk = match_polarity(np.nan_to_num(chunk, posinf=0, neginf=0))
-            pending = torch.cat([pending, torch.from_numpy(chunk).mean(dim=1)])
+            chunk = to_mono(np.nan_to_num(chunk, posinf=0, neginf=0))
+            pending = torch.cat([pending, torch.from_numpy(chunk)])
         if len(pending) == 0:
             return
         wave = pending[:size]

@@ -97,6 +97,33 @@ def test_joined_mp3s_are_not_taken_for_a_cut_off_one(tmp_path):
     assert read_header(path).seconds == pytest.approx(4.1, abs=0.15)
 
 
+@pytest.mark.parametrize("seconds", [2, 3])
+def test_joined_flacs_are_read_whole(tmp_path, seconds):
+    path, waves = tmp_path / "a.flac", [sweep(2), sweep(seconds)]
+    path.write_bytes(b"".join([write_audio(path, wave).read_bytes() for wave in waves]))
+    np.testing.assert_array_equal(read_samples(path)[:, 0], np.concatenate(waves))
+    np.testing.assert_array_equal(streamed(path), np.concatenate(waves))
+
+
+@pytest.mark.parametrize(
+    ("form", "codec"), [("ipod", "aac"), ("aiff", "pcm_s16be"), ("w64", "pcm_s16le")]
+)
+def test_joined_files_of_which_only_the_first_would_be_read_are_refused(tmp_path, form, codec):
+    path = encode(tmp_path / "a", sweep(1), form, codec)
+    path.write_bytes(path.read_bytes() * 2)
+    for read in (read_header, streamed):
+        with pytest.raises(AudioError, match="joined"):
+            read(path)
+
+
+@pytest.mark.parametrize(("form", "codec"), [("wav", "pcm_s16le"), ("mp3", "mp3")])
+def test_audio_past_the_limit_is_refused(tmp_path, monkeypatch, form, codec):
+    monkeypatch.setattr("lightning_tts.audio.files.MAX_HOURS", 1 / 3600)
+    for read in (read_header, streamed):
+        with pytest.raises(AudioError, match="over the limit"):
+            read(encode(tmp_path / "a", sweep(2), form, codec))
+
+
 @pytest.mark.parametrize("second_rate_hz", [RATE_HZ, 22_050])
 def test_decoding_leaves_no_thread_for_a_forked_worker_to_wait_for(tmp_path, second_rate_hz):
     path = tmp_path / "a.mp3"
