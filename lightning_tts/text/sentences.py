@@ -10,11 +10,17 @@ import sentencex
 from lightning_tts.config.schema import TextConfig
 from lightning_tts.errors import UserError, warn
 from lightning_tts.text.normalization.normalize import is_spaced, prepare_text, spell_out
-from lightning_tts.text.symbols import Symbols, plain_letter
+from lightning_tts.text.symbols import Symbols
 
 MAX_CHARACTERS = 200  # attention loses its way in texts longer than it was trained on
 # Best first. sentencex leaves a quotation whole, however many sentences it holds.
 _BREAKS = [r"(?<=[.!?] )|(?<=[。！？])", r"(?<=[,;:،؛] )|(?<=[、，；：])"]
+# SSML, HTML, or a link in Markdown.
+_MARKUP = re.compile(
+    r"</?[A-Za-z][\w:-]*(?:\s+[\w:-]+\s*=[^<>]*)?\s*/?>|<[?!][\w-]+|&(?:[a-z]{2,6}|#\d+);|\]\(http"
+)
+# What begins an item of a list, or a whole heading in Markdown.
+_ITEM = re.compile(r"^[ \t]*(?:(\d\d?)[.)] +|[-*•] +|#+ +(.*))", re.MULTILINE)
 
 
 class Sentence(NamedTuple):
@@ -24,12 +30,18 @@ class Sentence(NamedTuple):
 
 def split_sentences(text: str, config: TextConfig, symbols: Symbols) -> list[Sentence]:
     """Prepared, and in known symbols. Warns of every character that it changes or leaves out."""
+    if config.normalize and (markup := _MARKUP.search(text)):
+        line = 1 + text.count("\n", 0, markup.start())
+        raise UserError(
+            f"line {line} of the text has the markup {markup[0][:60]!r}, which a voice does not "
+            "follow. Give plain text. A blank line makes a longer pause."
+        )
     sentences: list[Sentence] = []
     unknown: set[str] = set()
     for paragraph in re.split(r"\n\s*\n", text):
-        lines = [
-            prepare_text(line, config, keep_punctuation=True) for line in _split(paragraph, config)
-        ]
+        items = _items(paragraph) if config.normalize else [paragraph]
+        lines = [line for item in items for line in _split(item, config)]
+        lines = [prepare_text(line, config, keep_punctuation=True) for line in lines]
         unknown.update(symbols.unknown("".join(lines)))
         lines = [_to_known_symbols(line, symbols, config.language) for line in lines]
         lines = [line for line in lines if any(map(str.isalnum, line))]
@@ -39,12 +51,22 @@ def split_sentences(text: str, config: TextConfig, symbols: Symbols) -> list[Sen
         raise UserError(
             f"there is nothing to say in {text[:80]!r}. This voice knows {known[:100]!r}."
         )
-    changed = {character for character in unknown if _stand_in(character, symbols)}
+    changed = {character for character in unknown if symbols.stand_in(character)}
     if left_out := "".join(sorted(unknown - changed)):
         warn(f"this voice was not trained on {left_out!r}, which it leaves out.")
     if accented := "".join(sorted(changed)):
         warn(f"this voice was not trained on {accented!r}, which it speaks without the accent.")
     return sentences
+
+
+def _items(paragraph: str) -> list[str]:
+    """A heading, and each item of a list, is spoken apart. An item's number stays with it."""
+    # A wrapped line may begin with a number or a dash by chance, but hardly two lines.
+    numbers = [number for number, _ in _ITEM.findall(paragraph)]
+    if len(numbers) < 2 and numbers != ["1"] and not _ITEM.match(paragraph.lstrip()):
+        return [paragraph]
+    apart = _ITEM.sub(lambda x: f"\n\n{x[1]}, " if x[1] else f"\n\n{x[2] or ''}\n\n", paragraph)
+    return apart.split("\n\n")
 
 
 def _split(paragraph: str, config: TextConfig) -> list[str]:
@@ -68,14 +90,9 @@ def _shorten(text: str, breaks: list[str]) -> list[str]:
     return [short for line in lines for short in _shorten(line, breaks[1:])]
 
 
-def _stand_in(character: str, symbols: Symbols) -> str:
-    plain = plain_letter(character)
-    return "" if symbols.unknown(plain) else plain
-
-
 def _to_known_symbols(line: str, symbols: Symbols, language: str) -> str:
     """A sign or mark that is left out from between two words leaves a space."""
-    stand_ins = {character: _stand_in(character, symbols) for character in symbols.unknown(line)}
+    stand_ins = {character: symbols.stand_in(character) for character in symbols.unknown(line)}
     signs = [c for c in stand_ins if unicodedata.category(c)[0] in "PS" and c != "'"]
     if signs and is_spaced(language):
         line = re.sub(rf"(?<=\S)[{re.escape(''.join(signs))}]+(?=(\w)?)", _gap, line)

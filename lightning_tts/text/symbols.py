@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 BLANK = "<blank>"  # index 0: CTC's blank, and padding
 END = "<end>"  # closes a text for Tacotron2, so that attention has somewhere to finish
 SPEAKER_PREFIX = "<speaker "  # `<speaker NAME>` is no text: it names a speaker of a voice
+# Unicode does not take these apart into a letter and an accent.
+_PLAIN_LETTERS = str.maketrans(
+    dict(zip("øłđðħı", "olddhi", strict=True)) | {"ß": "ss", "æ": "ae", "œ": "oe", "þ": "th"}
+)
 
 
 class Symbols:
@@ -39,6 +43,11 @@ class Symbols:
             return sorted({f" {unit}" for unit in text.split()} - self._indices.keys())
         return sorted(set(text) - self._indices.keys())
 
+    def stand_in(self, character: str) -> str:
+        """Known letters for an unknown one, or nothing."""
+        plain = plain_letter(character)
+        return "" if self.unknown(plain) else plain
+
     def rows_in(self, other: "Symbols", stand_in: Callable[[str], str] = str) -> dict[int, int]:
         """For each of our indices, that of the same symbol in `other`, or else of its stand-in."""
         theirs = {name: row for row, name in enumerate(other.names)}
@@ -64,4 +73,5 @@ class Symbols:
 
 def plain_letter(name: str) -> str:
     """Without its accents: the nearest stand-in for a letter that a model does not know."""
-    return "".join(c for c in unicodedata.normalize("NFD", name) if not unicodedata.combining(c))
+    letters = unicodedata.normalize("NFKD", name).translate(_PLAIN_LETTERS)
+    return "".join(c for c in letters if not unicodedata.combining(c))

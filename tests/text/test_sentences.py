@@ -66,6 +66,42 @@ def test_a_symbol_that_is_left_out_is_named_and_never_joins_two_words(capsys):
     assert "'é', which it speaks without the accent" in warnings
 
 
+@pytest.mark.parametrize(
+    ("written", "spoken"),
+    [
+        ("ﬁrst oﬃce, Straße, Søren", "first office, strasse, soren"),
+        ("Łódź, Æsop, œuvre, ＧＰＵ", "lodz, aesop, oeuvre, gpu"),
+        ("Call 911.", "call nine one one."),
+        ("Dial 112 now, or a 911 operator", "dial one one two now, or a nine one one operator"),
+        ("We called 250 people", "we called two hundred fifty people"),
+        ("See www.example.com.", "see w w w dot example dot com."),
+        ("ann.lee@my-site.org", "ann dot lee at my dash site dot org"),
+        ("bbc.co.uk/news, if a < b", "bbc dot co dot uk slash news, if a b"),
+    ],
+)
+def test_a_voice_is_given_what_a_person_would_say(written, spoken):
+    assert split(written) == [spoken]
+
+
+@pytest.mark.parametrize(
+    ("text", "sentences"),
+    [
+        ("Steps\n1. Mix it\nwell.\n2. Bake", ["steps", "one, mix it well.", "two, bake"]),
+        ("# Steps\nDo this\n- Mix\n* Bake", ["steps", "do this", "mix", "bake"]),
+        ("Steps\n1. Mix it.", ["steps", "one, mix it."]),
+        ("He was\n12. Then he left.", ["he was twelve.", "then he left."]),
+    ],
+)
+def test_a_heading_and_each_item_of_a_list_are_spoken_apart(text, sentences):
+    assert split(text) == sentences
+
+
+@pytest.mark.parametrize("markup", ['<break time="1s"/>', "</p>", "&nbsp;", "[a](https://a.org)"])
+def test_markup_is_refused_with_its_line(markup):
+    with pytest.raises(UserError, match="line 2 of the text has the markup"):
+        split(f"Wait.\nGo {markup} on.")
+
+
 def test_phones_reach_the_voice_as_written():
     assert split("a: tS 2", "a: tS2", normalize=False) == ["a: tS 2"]
 

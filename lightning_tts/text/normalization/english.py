@@ -132,17 +132,37 @@ _SIGNS = {
     "÷": "divided by",
     "§": "section",
 }
+_ADDRESS_SIGNS = {
+    ".": "dot",
+    "/": "slash",
+    ":": "colon",
+    "-": "dash",
+    "_": "underscore",
+    "?": "question mark",
+    "=": "equals",
+    "#": "hash",
+    "www": "w w w",
+    "http": "h t t p",
+    "https": "h t t p s",
+}
+_WEB_ADDRESS = re.compile(
+    r"(?<![\w.@+-])(?:(?:https?://|www\.|[\w.+-]+@(?=[\w-]+\.\w))[\w.:-]*\w"
+    r"|\w[\w.-]*\.(?:com|org|net|edu|gov|info|io|ai|dev|uk)\b(?:\.[a-z]{2}\b)?)(?:/[\w./?=#&%-]*\w)?"
+)
 _FRACTION_DENOMINATORS = {*range(2, 11), 16, 32, 64, 100, 1000}  # not 9/11 or 12/25
 
 _START = r"(?<!\d)(?<!\d[.,/:])"  # not within a longer number
 _END = r"(?![.,/:]?\d)"
 _MONTH = f"(?:{'|'.join(_MONTHS)})"
 _DAY = r"(3[01]|[12]\d|0?[1-9])"
+_DIALLING = "call calls called calling dial dials dialed dialled dialing dialling phone phoned"
+_AFTER_DIALLING = rf"(?=\d)(?i:{'|'.join(f'(?<={verb} )' for verb in _DIALLING.split())})"
 _MERIDIEM = r"(?: ?(?ai:([ap])(?:\. ?m\b\.?|m\b\.?)))"
 
 
 def spell_out(text: str, language: str) -> str:
     """Every variety of English is read alike."""
+    text = _WEB_ADDRESS.sub(_web_address, text) if "." in text else text
     text = re.sub(r"\b(Mrs?|Ms|Dr|St|vs)(?= [A-Z])", r"\1.", text)
     text = re.sub(r"\b(?:St|Dr|st)\b\.?", _street, text)
     text = spell_roman_numerals(text)
@@ -153,6 +173,10 @@ def spell_out(text: str, language: str) -> str:
         text = spell_amounts(text, "en", _GRAMMAR)
     text = re.sub(r"[*#](?<=[a-z] .)(?= [a-z]|[.,])", _telephone_key, text)
     return spell_signs(_ABBREVIATIONS.expand(text), _SIGNS)
+
+
+def _web_address(match: re.Match[str]) -> str:
+    return " ".join(_ADDRESS_SIGNS.get(x, x) for x in re.findall(r"[^\W_]+|.", match[0]))
 
 
 def _rewrite_notations(text: str) -> str:
@@ -292,6 +316,12 @@ _NUMBER_RULES: list[tuple[str, _Spell]] = [
     (
         rf"{_START}(?:\b1[- ])?(?:(?:\(\d{{3}}\) ?|\d{{3}}[-.])\d{{3}}[-.]\d{{4}}"
         rf"|(?<![$£€])(?!\d\d0-[1-9]\d\d0)\d{{3}}-\d{{4}}){_END}",
+        _telephone_number,
+    ),
+    # A short number that is dialled, unlike the count in "called 250 people".
+    (
+        rf"\b911(?= (?:call|operator|dispatch|emergency))|{_AFTER_DIALLING}\d{{3,11}}(?<!00){_END}"
+        r"(?=[.,;:!?)\"]|$| (?:and|at|for|from|if|immediately|in|now|on|or|right|to|today|when)\b)",
         _telephone_number,
     ),
     (rf"{_START}(\d\d?):([0-5]\d)(?::([0-5]\d))?(?!\d){_MERIDIEM}?", _time),

@@ -24,6 +24,7 @@ _LANGUAGES_THAT_KEEP_DIGITS = ("other", "zu")  # unicode-rbnf's Zulu says other 
 _TYPOGRAPHY = str.maketrans(
     {"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "–": "-", "—": " - ", "…": "..."}
     | dict.fromkeys("\ufeff\u200b\N{SOFT HYPHEN}", "")
+    | {ligature: unicodedata.normalize("NFKC", ligature) for ligature in "ﬀﬁﬂﬃﬄﬅﬆ"}
 )
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f]")  # colour codes, and an export's padding
 # What may be punctuation. An apostrophe inside a word is spelling, and % and & are words.
