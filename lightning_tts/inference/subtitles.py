@@ -1,26 +1,48 @@
 """Timed words as SubRip (.srt) subtitles."""
 
+import math
+import unicodedata
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+
+import pysubs2
+
 from lightning_tts.decoding.words import Word
 from lightning_tts.inference.recognizer import Transcript
 
-_MAX_CUE_CHARACTERS, _MAX_GAP_SECONDS = 42, 0.8
+_MAX_CUE_COLUMNS, _MAX_GAP_SECONDS = 42, 0.8
 
 
 def to_srt(transcript: Transcript) -> str:
+    """Each cue is one line that fits a screen."""
     space = " " if " " in transcript.text else ""
     cues: list[Word] = []
-    for word in transcript.words:
+    for word in (part for word in transcript.words for part in _in_lines(word)):
         is_near = cues and word.start - cues[-1].end <= _MAX_GAP_SECONDS
-        if is_near and len(cues[-1].text + space + word.text) <= _MAX_CUE_CHARACTERS:
+        if is_near and sum(map(_columns, cues[-1].text + space + word.text)) <= _MAX_CUE_COLUMNS:
             cues[-1] = Word(cues[-1].text + space + word.text, cues[-1].start, word.end)
         else:
             cues.append(word)
-    return "\n".join(
-        f"{number}\n{_clock(cue.start)} --> {_clock(cue.end)}\n{cue.text}\n"
-        for number, cue in enumerate(cues, 1)
-    )
+    file = pysubs2.SSAFile()
+    file.extend(pysubs2.SSAEvent(round(1000 * x.start), round(1000 * x.end), x.text) for x in cues)
+    return file.to_string("srt", keep_ssa_tags=True).removesuffix("\n")
 
 
-def _clock(seconds: float) -> str:
-    whole, milliseconds = divmod(round(seconds * 1000), 1000)
-    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d},{milliseconds:03d}"
+def _in_lines(word: Word) -> Iterator[Word]:
+    """Without spaces, a word is all that lies between two pauses. Its parts share its time."""
+    ends = list(accumulate(map(_columns, word.text), initial=0))
+    if (total := ends[-1]) <= _MAX_CUE_COLUMNS:
+        yield word
+        return
+    # One column is spare, for a wide character that lies across a cut.
+    count, seconds = math.ceil(total / (_MAX_CUE_COLUMNS - 1)), (word.end - word.start) / total
+    for _, line in groupby(range(len(word.text)), lambda i: (ends[i + 1] - 1) * count // total):
+        places = list(line)
+        first, end = places[0], places[-1] + 1
+        yield Word(word.text[first:end], *(word.start + seconds * ends[i] for i in (first, end)))
+
+
+def _columns(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Mc"):
+        return 0  # so that it stays with its letter
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
