@@ -89,19 +89,23 @@ def _align_parts(
     whole = Path(np.empty(len(greedy_path), np.int32), np.empty(len(greedy_path), np.float32))
     for steps, words in split_at_anchors(greedy_path, text.tokens, text.offsets):
         raw = file.read(4 * num_columns * (steps.stop - steps.start))
-        offsets = text.offsets[words.start : words.stop + 1]
+        lengths = text.offsets[words + 1] - text.offsets[words]
+        offsets = np.append(0, lengths.cumsum())
+        edges = np.append(words, words[-1] + 1)
         # What the tokens in a gap cost is the difference between these sums at its two ends.
-        skipped = (gaps.skipped_token_cost * (offsets - offsets[0])).astype(np.float32)
+        skipped = (gaps.skipped_token_cost * offsets).astype(np.float32)
         part = Text(
-            text.tokens[offsets[0] : offsets[-1]],
-            offsets - offsets[0],
-            text.opening_costs[words.start : words.stop + 1] - skipped,
-            text.closing_costs[words.start : words.stop + 1] + skipped,
+            text.tokens[
+                np.arange(offsets[-1]) + (text.offsets[words] - offsets[:-1]).repeat(lengths)
+            ],
+            offsets,
+            text.opening_costs[edges] - skipped,
+            text.closing_costs[edges] + skipped,
             text.cue_steps[words] - steps.start,
             text.extra_speech_cost,
         )
         path = best_path(np.frombuffer(raw, np.float32).reshape(-1, num_columns), part)
-        whole.words[steps] = np.where(path.words >= 0, path.words + words.start, path.words)
+        whole.words[steps] = np.where(path.words >= 0, words[path.words.clip(0)], path.words)
         whole.costs[steps] = path.costs
     return whole
 

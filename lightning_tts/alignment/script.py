@@ -52,7 +52,11 @@ def script_of_lines(lines: list[Line], task: CTCTask, source: object) -> list[Sc
     @cache
     def encode(word: str) -> list[int]:
         spoken = task.normalize_text(word)
-        unknown.update(task.symbols.unknown(spoken.replace(" ", "")))
+        for character in task.symbols.unknown(spoken.replace(" ", "")):
+            if plain := task.symbols.stand_in(character):
+                spoken = spoken.replace(character, plain)
+            else:
+                unknown.add(character)
         tokens = task.symbols.encode(spoken)
         return tokens if task.symbols.decode(tokens) else []
 

@@ -1,6 +1,7 @@
 """Chooses the clips: the cheapest way to cut the aligned words, or to leave some out."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,11 @@ _MIN_TOKENS = 4  # A shorter word gets there by one or two wrong letters.
 _MIN_MEAN_CONFIDENCE = 0.7  # Where the recogniser hears less, it may miss a whole word too.
 # A few words between two mismatches may agree with other speech by chance.
 _SHORT_MATCH_TOKENS, _SHORT_MATCH_CONFIDENCE = 25, 0.9
+# Some words must be heard clearly. One beside a mismatch, or one that lasts too long, may have
+# taken its letters from other speech. Brackets, or digits on a word, are often not read out.
+_CLEAR_CONFIDENCE = 0.8
+_MAX_WORD_SECONDS, _MAX_TOKEN_SECONDS = 0.4, 0.09  # for any word, and more for each of its tokens
+_EDITORIAL = re.compile(r"[\[\]{}<>]|[^\W\d]\W?\d")
 
 
 class Clip(NamedTuple):
@@ -74,7 +80,7 @@ def _usable_words(
     """The words that were heard, each with the places and costs of cutting around it."""
     total_seconds = len(levels) * BLOCK_SECONDS
     heard = found.is_heard.nonzero()[0].tolist()
-    doubted = _chance_matches(script, found)
+    doubted = _doubted_words(script, found)
     words: list[_Word] = []
     pause = None  # after the previous word, if no other speech lies between
     for place, number in enumerate(heard):
@@ -86,8 +92,7 @@ def _usable_words(
         opening = pause or find_pause(levels, before[-1] if len(before) else earlier, start)
         closing = find_pause(levels, end, after[0] if len(after) else later)
         pause = None if len(after) else closing
-        is_long = len(script[number].tokens) >= _MIN_TOKENS
-        if number in doubted or (is_long and found.confidences[number] < _MIN_CONFIDENCE):
+        if number in doubted:
             continue
         joins = bool(words) and words[-1].number == number - 1 and not len(before)
         joins &= not opening.holds_sound and opening.end - opening.start <= _MAX_PAUSE_SECONDS
@@ -110,17 +115,26 @@ def _usable_words(
     return words
 
 
-def _chance_matches(script: Sequence[ScriptWord], found: Alignment) -> set[int]:
-    """The words of short runs that were not heard clearly, and have a mismatch at each end."""
+def _doubted_words(script: Sequence[ScriptWord], found: Alignment) -> set[int]:
+    """Of the words that were aligned, those that may not be what was said there."""
     heard = found.is_heard.nonzero()[0]
+    lengths = np.array([len(script[number].tokens) for number in heard])
+    confidences, seconds = found.confidences[heard], (found.ends - found.starts)[heard]
+    is_clear = confidences >= _CLEAR_CONFIDENCE
+    is_slow = seconds > _MAX_WORD_SECONDS + _MAX_TOKEN_SECONDS * lengths
+    is_editorial = np.array([bool(_EDITORIAL.search(script[x].text)) for x in heard], bool)
+    is_doubted = (lengths >= _MIN_TOKENS) & (confidences < _MIN_CONFIDENCE)
+    is_doubted |= (is_slow | is_editorial) & ~is_clear
     extra_before = np.searchsorted(found.extra_speech, found.starts[heard])
-    ends = ((np.diff(heard) > 1) | (np.diff(extra_before) > 0)).nonzero()[0] + 1
-    doubted: set[int] = set()
-    for run in np.split(heard, ends):
-        is_short = 0 < sum(len(script[number].tokens) for number in run) < _SHORT_MATCH_TOKENS
-        if is_short and found.confidences[run].mean() < _SHORT_MATCH_CONFIDENCE:
-            doubted.update(run.tolist())
-    return doubted
+    is_mismatch = (np.diff(heard) > 1) | (np.diff(extra_before) > 0)
+    is_mismatch |= is_doubted[1:] | is_doubted[:-1]
+    for run in np.split(np.arange(len(heard)), is_mismatch.nonzero()[0] + 1):
+        # From the run's first clear word to its last.
+        is_inner = (is_clear[run].cumsum() > 0) & (is_clear[run][::-1].cumsum() > 0)[::-1]
+        is_short = 0 < lengths[run[is_inner]].sum() < _SHORT_MATCH_TOKENS
+        is_chance = is_short and confidences[run].mean() < _SHORT_MATCH_CONFIDENCE
+        is_doubted[run] |= is_chance | ~is_inner
+    return set(heard[is_doubted].tolist())
 
 
 def _cut_cost(pause: Pause, kind: Break, is_beside_extra_speech: bool) -> float:

@@ -10,7 +10,7 @@ import soundfile
 import torch
 
 from lightning_tts.audio.features import resample
-from lightning_tts.audio.files import AudioFile, read_samples
+from lightning_tts.audio.files import AudioFile, read_samples, to_mono
 from lightning_tts.files import write_text
 from lightning_tts.segmentation.recording import Segments, Stretch
 
@@ -18,6 +18,7 @@ MANIFEST = "clips.jsonl"
 _MAX_PLAYERS = 150  # of each kind; about 6 MB
 _MAX_PLAYED_SECONDS = 15
 _MIN_PLAYED_SECONDS = 0.3
+_MAX_SHOWN_CHARACTERS = 1000
 _RATE_HZ = 16_000
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>Clips to review</title>
@@ -32,9 +33,10 @@ td { padding: .3em 1em .3em 0; overflow-wrap: anywhere } td:first-child { white-
 
 
 def describe_left_out(stretch: Stretch) -> str:
-    what = (
-        f"line {stretch.line}: {stretch.text}" if stretch.text else "speech that is not in the text"
-    )
+    what = f"line {stretch.line}: {stretch.text[:_MAX_SHOWN_CHARACTERS]}"
+    if len(stretch.text) > _MAX_SHOWN_CHARACTERS:  # such as the other chapters of a book
+        what += f"... ({len(stretch.text):,} characters)"
+    what = what if stretch.text else "speech that is not in the text"
     return f"{_clock(stretch.start)}-{_clock(stretch.end)} {what}"
 
 
@@ -65,7 +67,7 @@ def write_page(path: Path, results: Sequence[Segments]) -> None:
 def _row(audio: AudioFile, stretch: Stretch, text_html: str, has_player: bool) -> str:
     seconds, player = min(stretch.end - stretch.start, _MAX_PLAYED_SECONDS), ""
     if has_player and seconds >= _MIN_PLAYED_SECONDS:
-        wave = torch.from_numpy(read_samples(audio.path, stretch.start, seconds)).mean(dim=1)
+        wave = torch.from_numpy(to_mono(read_samples(audio.path, stretch.start, seconds)))
         mp3 = io.BytesIO()
         soundfile.write(
             mp3, resample(wave, audio.rate_hz, _RATE_HZ).numpy(), _RATE_HZ, format="MP3"

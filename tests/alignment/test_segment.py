@@ -1,11 +1,15 @@
 """Speech is tones here, a pitch for each letter, and the recogniser is an FFT."""
 
+import base64
+import io
 import json
 import random
+import re
 import shutil
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from support import invoke, tiny_config, tone, write_audio
 
@@ -75,7 +79,7 @@ def test_clips_hold_exactly_their_text_and_the_rest_is_listed(model, tmp_path):
     for clip in clips:
         inside = [word for word, at in words if 0 < at - clip["start"] < clip["duration"]]
         assert clip["text"].split() == inside and 1 <= clip["duration"] <= 12
-        assert clip["audio"] == str(audio)
+        assert audio.samefile(clip["audio"])
     assert " ".join(clip["text"] for clip in clips) == " ".join(lines)
     assert sum(not clip["text"].endswith("”") for clip in clips) == 1  # the sentence of 19 s
     assert result.output.count("speech that is not in the text") == 2 and "line 6" in result.output
@@ -108,6 +112,34 @@ def test_a_missing_or_wrong_text_and_a_used_folder_are_refused(model, tmp_path):
     audio.with_suffix(".txt").write_text(sentence(draw, 9), encoding="utf-8")
     assert "right text" in invoke(*arguments, tmp_path / "out").stderr
     assert "not empty" in invoke(*arguments, model).stderr and not (tmp_path / "out").exists()
+
+
+def test_chapters_share_a_book_and_their_folder_can_be_renamed(model, tmp_path):
+    draw = random.Random(5)
+    book = [sentence(draw, 5) for _ in range(2000)]
+    chapters = book[700:706], book[1500:1506]
+    paths = [write_audio(tmp_path / f"a/{n}.flac", speak(x)[0]) for n, x in enumerate(chapters)]
+    (tmp_path / "a/book.txt").write_text("\n".join(book), encoding="utf-8")
+    result = invoke("segment", *paths, "-o", tmp_path / "a/out", "--model", model)
+    assert result.exit_code == 0, result.output
+    out = (tmp_path / "a").rename(tmp_path / "b") / "out"
+    assert [clip["text"] for clip in clips_of(out)] == [*chapters[0], *chapters[1]]
+    assert (out / "review.html").stat().st_size < 20_000
+
+
+def test_an_inverted_channel_silences_neither_a_player_nor_the_copy(model, tmp_path):
+    draw = random.Random(6)
+    lines = [sentence(draw, 5) for _ in range(4)]
+    wave = speak(lines)[0]
+    audio = write_audio(tmp_path / "talk.wav", np.stack([wave, -wave], 1))
+    audio.with_suffix(".txt").write_text(f"{lines[0]}\n{lines[2]}", encoding="utf-8")
+    for name in ("whole", "cut off"):
+        assert invoke("segment", audio, "-o", tmp_path / name, "--model", model).exit_code == 0
+        assert [clip["text"] for clip in clips_of(tmp_path / name)] == [lines[0], lines[2]]
+        page = (tmp_path / name / "review.html").read_text(encoding="utf-8")
+        mp3 = base64.b64decode(re.findall(r'base64,([^"]+)', page)[0])
+        assert soundfile.read(io.BytesIO(mp3))[0].std() > 0.05
+        audio.write_bytes(audio.read_bytes()[:-20_000])
 
 
 def test_align_prints_each_words_times(model, tmp_path):
@@ -145,3 +177,26 @@ def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence
     heard = np.full(3, confidence), np.ones(3, bool)
     found = Alignment(starts, starts + 0.3, *heard, extra_speech=np.array([1.1, 6.1]))
     assert len(choose_clips(script, found, levels)) == num_clips
+
+
+@pytest.mark.parametrize(
+    ("place", "text", "seconds", "is_kept"),
+    [
+        (4, "nine", 0.3, True),
+        (8, "nine", 0.3, False),
+        (4, "nine", 0.9, False),
+        (4, "[nine]", 0.3, False),
+    ],
+    ids=["amid clear words", "beside other speech", "slow", "in brackets"],
+)
+def test_a_half_heard_word_is_kept_only_where_nothing_else_is_odd(place, text, seconds, is_kept):
+    script = [ScriptWord("nine", [1, 2, 3, 4], Break.LINE, 1, ALWAYS)] * 9
+    script[place] = script[place]._replace(text=text)
+    starts, levels, confidences = np.arange(1.0, 10.0), np.full(1200, -12.0), np.ones(9)
+    for start in range(1, 11):
+        levels[100 * start :][:30] = 0
+    ends, confidences[place] = starts + 0.3, 0.5
+    ends[place] = starts[place] + seconds
+    found = Alignment(starts, ends, confidences, np.ones(9, bool), np.array([10.1]))
+    kept = {n for clip in choose_clips(script, found, levels) for n in range(9)[clip.words]}
+    assert kept == set(range(9)) - (set() if is_kept else {place})

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torchaudio.functional import forced_align
 
-from lightning_tts.alignment import anchors, viterbi
+from lightning_tts.alignment import aligner, anchors, viterbi
 from lightning_tts.alignment.aligner import DOUBT_THE_TEXT, TRUST_THE_TEXT, align_script
 from lightning_tts.alignment.script import Break, Line, read_script, script_of_lines
 from lightning_tts.alignment.viterbi import Text, best_path
@@ -85,6 +85,32 @@ def test_a_text_of_another_recording_gets_low_confidence_in_bounded_parts(monkey
     for parts in (log_probs, [log_probs[0][:1]], []):
         found = align_script(script, parts, TASK, gaps)
         assert found.confidences.mean() < 0.15 and (found.starts <= found.ends).all()
+
+
+@pytest.mark.parametrize("book_is", ["other chapters", "copies", "a quotation"])
+def test_a_chapter_is_found_in_a_book_for_about_the_work_of_the_chapter_alone(book_is, monkeypatch):
+    draw, cells = random.Random(0), []
+    chapter, others = ([sentence(draw) for _ in range(count)] for count in (30, 1500))
+    book = {
+        "other chapters": [*others[:600], *chapter, *others[600:]],
+        "copies": chapter * 50,
+        "a quotation": [chapter[0][:25], *others, *chapter],
+    }[book_is]
+    log_probs, starts = recognize([sentence(draw), *chapter], draw, 0.05)
+
+    def counted(scores, text):
+        cells[-1] += len(scores) * len(text.tokens)
+        return best_path(scores, text)
+
+    monkeypatch.setattr(aligner, "best_path", counted)
+    heard = []
+    for text in (chapter, book):
+        cells.append(0)
+        script = read_script("\n".join(text), TASK)
+        found = align_script(script, log_probs, TASK, DOUBT_THE_TEXT)
+        heard.append([(script[n].text, found.starts[n]) for n in found.is_heard.nonzero()[0]])
+    assert heard[0] == heard[1] and len(heard[0]) > 0.9 * len(starts)
+    assert cells[1] < 3 * cells[0]
 
 
 @pytest.mark.parametrize("take", [0, 1])

@@ -9,13 +9,20 @@ from typing import NamedTuple
 import pysubs2
 
 from lightning_tts.corpora.corpus import Corpus, Place
-from lightning_tts.corpora.readers.text_files import read_lines
+from lightning_tts.corpora.readers.text_files import read_corpus_text
 
+BAD_CUE = "expected a cue, with times like 00:00:01,500 --> 00:00:03,000; repair it"
 _ARROW = "-->"
 _VTT_NON_CUES = ("WEBVTT", "NOTE", "STYLE", "REGION")
 _VOICE_TAG = re.compile(r"<v(?:\.\S+)? ([^>]+)>")
 _MARKUP = re.compile(r"<[^<>]*>")
-_SOUND = re.compile(r"\[[^\[\]]*\]|[♪♫]")
+_NOT_SPEECH = re.compile(
+    r"""\[[^\[\]]*\] | [♪♫] | \([A-Z\ ]{6,}\) | ^\(\w+(?:\ \w+)?\)$  # a sound
+    | (?: >>+ | ^[-–—](?![\d-]) | ^ ) \ ?[A-Z][A-Z\d\ .']+:(?=\ .*[a-z]|$)  # a speaker's name
+    | >>+(?:\ ?[A-Z][\w\ .']{,20}:(?!\S))? | ^[-–—](?![\d-])  # a change of speaker""",
+    re.MULTILINE | re.VERBOSE,
+)
+_ROLLING_MS = 10  # YouTube's automatic captions show each finished line again for this long.
 
 
 class Cue(NamedTuple):
@@ -26,51 +33,74 @@ class Cue(NamedTuple):
     text: str
 
 
-def read_cues(corpus: Corpus, path: Path, split: str) -> Iterator[Cue]:
-    """Block by block, since pysubs2 adds whatever it cannot parse to the cue before it."""
-    num_sounds = 0
-    blocks = [b for b in _blocks(read_lines(corpus, path)) if not _is_vtt_header_or_note(b[1])]
-    if not blocks:
+class Subtitles(NamedTuple):
+    cues: list[Cue]
+    bad_blocks: list[Place]
+    num_marks: int  # that are not speech, and were removed
+
+
+def read_cues(corpus: Corpus, path: Path, split: str) -> list[Cue]:
+    """The cues of a corpus's file, with what is wrong in it among the corpus's problems."""
+    cues, bad_blocks, num_marks = parse_subtitles(read_corpus_text(corpus, path), path)
+    for place in bad_blocks:
+        corpus.skip(place, "bad row", BAD_CUE, split)
+    if num_marks:
+        cause = f"{num_marks} marks such as [music] or >> are not speech"
+        corpus.note(Place(str(path)), "non-speech marks", cause, "removed")
+    elif not cues and not bad_blocks:
         corpus.skip(Place(str(path)), "empty text", "holds no subtitles; export them again", split)
-    for number, lines in blocks:
+    return cues
+
+
+def parse_subtitles(content: str, path: Path) -> Subtitles:
+    """Block by block, since pysubs2 adds whatever it cannot parse to the cue before it."""
+    shown, bad_blocks = [], []
+    for number, lines in _blocks(content):
         place = Place(str(path), number)
         index = next((i for i, line in enumerate(lines) if _ARROW in line), 0)
         # SubRip's times differ from WebVTT's only in their decimal comma.
-        events = pysubs2.SSAFile.from_string(lines[index].replace(",", "."), "vtt")
-        if not events:
-            cause = "expected a cue, with times like 00:00:01,500 --> 00:00:03,000; repair it"
-            corpus.skip(place, "bad row", cause, split)
-            continue
-        marked_up = " ".join(lines[index + 1 :])
-        plain = pysubs2.SSAEvent(text=html.unescape(_MARKUP.sub("", marked_up))).plaintext
-        text, count = _SOUND.subn("", plain)
-        num_sounds += count
-        voice = _VOICE_TAG.search(marked_up)
+        if events := pysubs2.SSAFile.from_string(lines[index].replace(",", "."), "vtt"):
+            marked_up = "\n".join(lines[index + 1 :])
+            plain = pysubs2.SSAEvent(text=html.unescape(_MARKUP.sub("", marked_up))).plaintext
+            voice = _VOICE_TAG.search(marked_up)
+            times = events[0].start, events[0].end
+            shown.append(Cue(place, *times, voice[1] if voice else "", plain.strip()))
+        elif _ARROW in lines[index] or not lines[0].startswith(_VTT_NON_CUES):
+            bad_blocks.append(place)
+    cues, num_marks = [], 0
+    for cue in _without_repeats(shown):
+        text, count = _NOT_SPEECH.subn("", cue.text)
+        num_marks += count
         if text.strip() or not count:
-            yield Cue(
-                place, events[0].start, events[0].end, voice[1] if voice else "", text.strip()
-            )
-    if num_sounds:
-        cause = f"{num_sounds} marks such as [music] are not speech"
-        corpus.note(Place(str(path)), "non-speech marks", cause, "removed")
+            cues.append(cue._replace(text=" ".join(text.split())))
+    return Subtitles(cues, bad_blocks, num_marks)
 
 
-def _is_vtt_header_or_note(lines: list[str]) -> bool:
-    """A first cue may follow the header with no blank line."""
-    return lines[0].startswith(_VTT_NON_CUES) and not any(_ARROW in line for line in lines)
+def _without_repeats(cues: list[Cue]) -> Iterator[Cue]:
+    """In rolling captions, a cue begins with the line that the one before it showed."""
+    finished = None
+    for cue in cues:
+        if 0 < cue.end_ms - cue.start_ms <= _ROLLING_MS:
+            finished = cue.text
+        else:
+            yield cue._replace(text=cue.text.removeprefix(f"{finished}\n")) if finished else cue
+            finished = None
 
 
-def _blocks(lines: list[tuple[int, str]]) -> list[tuple[int, list[str]]]:
+def _blocks(content: str) -> list[tuple[int, list[str]]]:
     """Each block's first line number and lines. A blank line, or a second time line, ends it."""
     blocks: list[tuple[int, list[str]]] = []
-    previous = -1
-    for number, line in lines:
-        block = blocks[-1][1] if blocks else []
-        has_times = any(_ARROW in earlier for earlier in block[:3])
-        if number > previous + 1 or (_ARROW in line and has_times):
-            if number == previous + 1 and block[-1].isdigit():
+    block: list[str] = []
+    for number, line in enumerate(content.split("\n"), 1):
+        if not line.strip():
+            # In rolling captions, a space stands for the first line of a cue.
+            block = block if line and block and _ARROW in block[-1] else []
+            continue
+        if _ARROW in line and any(_ARROW in earlier for earlier in block[:3]):
+            if block[-1].isdigit():
                 block.pop()  # this cue's counter
-            blocks.append((number, []))
-        blocks[-1][1].append(line.strip())
-        previous = number
+            block = []
+        if not block:
+            blocks.append((number, block))
+        block.append(line.strip())
     return blocks
