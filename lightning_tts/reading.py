@@ -18,6 +18,7 @@ from lightning_tts.errors import UserError
 
 MAX_TEXT_BYTES = 50 * 2**20  # Aligning a text, or counting its n-grams, takes many times its size.
 _BLOCK_BYTES = 2**20
+_HOLDS_NUL = "holds NUL bytes, so it is binary, or UTF-16 with no byte-order mark"
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Not `str.splitlines`, which also breaks at characters that a sentence may hold.
 _LINE_END = re.compile(r"\r*\n|\r")
@@ -77,11 +78,8 @@ def read_text(
         require_size(source, path.stat().st_size if path else 0, max_bytes)
         # In blocks, since a pipe or a packed file has no size, and a line may be endless.
         while block := file.read(_BLOCK_BYTES):
-            if (
-                max_line_characters
-                and len(block) == _BLOCK_BYTES
-                and not re.search(b"[\r\n]", block)
-            ):
+            is_endless = len(block) == _BLOCK_BYTES and b"\n" not in block and b"\r" not in block
+            if max_line_characters and is_endless:
                 raise TextError(source, 1 + raw.count(b"\n"), too_long)
             raw += block
             require_size(source, len(raw), max_bytes)
@@ -89,13 +87,8 @@ def read_text(
     match = from_bytes(raw, threshold=100, cp_isolation=["utf_8", "utf_16", "utf_32", named]).best()
     text = _LINE_END.sub("\n", raw.decode(named, "replace") if match is None else str(match))
     if match is None or "\0" in text:
-        fault, cause = "\ufffd", f"is not {named} text"
-        if "\0" in text:
-            fault, cause = (
-                "\0",
-                "holds NUL bytes, so it is binary, or UTF-16 with no byte-order mark",
-            )
-        line = 1 + text.partition(fault)[0].count("\n")
+        cause = _HOLDS_NUL if "\0" in text else f"is not {named} text"
+        line = 1 + text.partition("\0" if "\0" in text else "\ufffd")[0].count("\n")
         raise TextError(source, line, f"{cause}. Save the text as UTF-8{encoding_advice}.")
     if max_line_characters and (long := re.search(f"(?m)^.{{{max_line_characters + 1}}}", text)):
         raise TextError(source, 1 + text.count("\n", 0, long.start()), too_long)

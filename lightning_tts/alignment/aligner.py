@@ -94,10 +94,9 @@ def _align_parts(
         edges = np.append(words, words[-1] + 1)
         # What the tokens in a gap cost is the difference between these sums at its two ends.
         skipped = (gaps.skipped_token_cost * offsets).astype(np.float32)
+        shifts = (text.offsets[words] - offsets[:-1]).repeat(lengths)
         part = Text(
-            text.tokens[
-                np.arange(offsets[-1]) + (text.offsets[words] - offsets[:-1]).repeat(lengths)
-            ],
+            text.tokens[np.arange(offsets[-1]) + shifts],
             offsets,
             text.opening_costs[edges] - skipped,
             text.closing_costs[edges] + skipped,

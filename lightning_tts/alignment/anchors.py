@@ -1,7 +1,7 @@
 """Cuts a long alignment into short ones, where the greedy transcript and the text agree.
 
 As in sequence alignment, seeds are n-grams that both hold, and anchors are the longest chain of
-seeds that is in order in both. Nothing is compared with everything, so the text may be a whole book.
+seeds that is in order in both. Nothing is compared with everything, so the text may be a book.
 """
 
 from bisect import bisect_left
@@ -35,10 +35,8 @@ def split_at_anchors(
             word, step = anchor_words[best], anchor_steps[best]
         else:
             near = _near_the_ends(words, offsets, max(num_steps, _USUAL_CELLS // max(num_steps, 1)))
-            if (
-                num_steps * (offsets[near + 1] - offsets[near]).sum() <= _MAX_CELLS
-                or len(words) < 2
-            ):
+            cells = num_steps * (offsets[near + 1] - offsets[near]).sum()
+            if cells <= _MAX_CELLS or len(words) < 2:
                 yield times, near
                 continue
             word, step = words[len(words) // 2], (times.start + times.stop) // 2
@@ -47,7 +45,7 @@ def split_at_anchors(
 
 
 def _near_the_ends(words: range, offsets: np.ndarray, num_tokens: int) -> np.ndarray:
-    """Speech between two anchors goes on from one or leads to the other, by a token a step at most."""
+    """Speech between two anchors goes on from one, or leads to the other, at a limited rate."""
     reach = offsets[words.start] + num_tokens, offsets[words.stop] - num_tokens
     head_end, tail_start = np.searchsorted(offsets, reach).clip(words.start, words.stop)
     return np.r_[words.start : head_end, max(head_end, tail_start) : words.stop]

@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 from filelock import FileLock
 
-from lightning_tts.audio.decoding import DecodeError, open_decoder
+from lightning_tts.audio.decoding import DecodeError, Decoder, open_decoder
 from lightning_tts.audio.headers import full_scale, is_cut_off, is_joined, open_in_place
 from lightning_tts.errors import UserError, warn
 from lightning_tts.files import atomic_write, cache_dir, digest
@@ -84,14 +84,8 @@ def is_audio(path: Path) -> bool:
 def stream_audio(path: str | Path, *, allow_cut_off: bool = False) -> Iterator[AudioStream]:
     """Open for one pass from the start, which needs no cache. Failures are `AudioError`s."""
 
-    def checked(
-        chunks: Iterable[np.ndarray], rate_hz: int, is_short: Callable[[], bool]
-    ) -> Iterator[np.ndarray]:
-        num_samples = 0
-        for chunk in chunks:
-            num_samples += len(chunk)
-            _require_length(path, num_samples / rate_hz)
-            yield chunk
+    def checked(chunks: Iterable[np.ndarray], is_short: Callable[[], bool]) -> Iterator[np.ndarray]:
+        yield from chunks
         if is_short():
             if not allow_cut_off:
                 raise AudioError(path, _CUT_OFF)
@@ -103,15 +97,13 @@ def stream_audio(path: str | Path, *, allow_cut_off: bool = False) -> Iterator[A
                 _require_length(path, file.frames / file.samplerate)
                 scale = full_scale(file)
                 blocks = file.blocks(_CHUNK_SAMPLES, dtype="float32", always_2d=True)
-                chunks = checked(
-                    (x / scale for x in blocks), file.samplerate, lambda: is_cut_off(file)
-                )
+                chunks = checked((block / scale for block in blocks), lambda: is_cut_off(file))
                 yield AudioStream(file.samplerate, file.channels, file.subtype, chunks)
         else:
             with open_decoder(path) as decoder:
                 if decoder.codec != "flac" and is_joined(path):  # FFmpeg reads on only in FLAC.
                     raise AudioError(path, _JOINED)
-                chunks = checked(decoder, decoder.rate_hz, lambda: decoder.is_cut_off)
+                chunks = checked(_within_limit(path, decoder), lambda: decoder.is_cut_off)
                 yield AudioStream(decoder.rate_hz, decoder.num_channels, decoder.codec, chunks)
 
 
@@ -129,6 +121,15 @@ def open_audio(path: str | Path) -> Iterator[soundfile.SoundFile]:
                     return
         with _decoded_copy(path) as copy, soundfile.SoundFile(copy) as file:
             yield file
+
+
+def _within_limit(path: str | Path, decoder: Decoder) -> Iterator[np.ndarray]:
+    """A compressed file's length is known only as it is decoded."""
+    num_samples = 0
+    for chunk in decoder:
+        num_samples += len(chunk)
+        _require_length(path, num_samples / decoder.rate_hz)
+        yield chunk
 
 
 def _require_length(path: str | Path, seconds: float) -> None:
@@ -214,7 +215,7 @@ def read_samples(
 
 
 def to_mono(samples: np.ndarray) -> np.ndarray:
-    """The mean of (samples, channels). One that mirrors the first would cancel it, so is flipped."""
+    """The mean of (samples, channels). One that would cancel the first is flipped."""
     if samples.shape[1] == 1 or len(samples) == 0:
         return samples[:, 0]
     # NumPy is many times slower along the short axis of interleaved samples.

@@ -42,7 +42,7 @@ def open_in_place(path: str | Path) -> soundfile.SoundFile | None:
 
 
 def is_joined(path: str | Path) -> bool:
-    """Whether files were put end to end, as by `cat`, so that the header tells only of the first."""
+    """Whether files were put end to end, as by `cat`, and the header tells only of the first."""
     status = os.stat(path)
     return _begins_again(os.path.abspath(path), status.st_size, status.st_mtime_ns)
 

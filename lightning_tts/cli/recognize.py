@@ -108,12 +108,12 @@ def align(
     as_json: bool,
 ) -> None:
     """Print when each word of TEXT_FILE is said in AUDIO: start, end, confidence and the word."""
-    from lightning_tts.corpora.readers.text_files import decode_unicode
     from lightning_tts.inference import Recognizer
+    from lightning_tts.reading import read_text
 
     if text_file.suffix.lower() in (".srt", ".vtt"):
         raise UserError(f"{text_file}: holds subtitles. Give plain text, or use `segment`.")
-    text = decode_unicode(text_file.read_bytes(), text_file)
+    text = read_text(text_file)
     device = options.working_devices()[0]
     recognizer = Recognizer.load(model, device=device, memory_limit=memory_limit, language=language)
     words = recognizer.align(audio, text, channel=channel)
@@ -137,8 +137,11 @@ def align(
     show_default=True,
     help="A recogniser for the recordings' language.",
 )
+@click.option("--text", type=options.FILE, help="One text for every AUDIO, such as a whole book.")
 @options.memory_limit
-def segment(audio: tuple[Path, ...], output: Path, model: Path, memory_limit: str | None) -> None:
+def segment(
+    audio: tuple[Path, ...], output: Path, model: Path, text: Path | None, memory_limit: str | None
+) -> None:
     """Cut each long AUDIO file into clips of 1 to 12 s, as a corpus for data.root.
 
     Its text is the .srt, .vtt or .txt file of the same name. Where the two differ, the stretch is
@@ -148,4 +151,5 @@ def segment(audio: tuple[Path, ...], output: Path, model: Path, memory_limit: st
 
     from lightning_tts.segmentation.segment import segment
 
-    segment(list(dict.fromkeys(audio)), output, model, options.working_devices()[0], memory_limit)
+    device = options.working_devices()[0]
+    segment(list(dict.fromkeys(audio)), output, model, device, memory_limit, text)

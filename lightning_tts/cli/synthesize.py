@@ -76,12 +76,11 @@ def synthesize(
         raise UserError("give the text in one way: as TEXT, with --file, or on standard input.")
 
     from lightning_tts.audio.writing import pipe_wav, write_audio
-    from lightning_tts.corpora.readers.text_files import decode_unicode
     from lightning_tts.inference import Voice
+    from lightning_tts.reading import read_text
 
     if text is None or text == "-":
-        raw = file.read_bytes() if file else sys.stdin.buffer.read()
-        text = decode_unicode(raw, file or "standard input")
+        text = read_text(file)
     device = "cpu" if int8 else options.working_devices()[0]
     voice = Voice.load(model, device=device, memory_limit=memory_limit, vocoder=vocoder, int8=int8)
     chunks = voice.stream(text, plot=plot, **delivery)

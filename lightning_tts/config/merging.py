@@ -14,6 +14,7 @@ from lightning_tts.config.lists import format_paths, parse_list
 from lightning_tts.config.rules import canonical_language, check_config, settings_of
 from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError
+from lightning_tts.reading import read_text
 from lightning_tts.registry import BUILT_IN_TASKS, is_known_task, settings_class
 
 PACKAGE_DIR = Path(__file__).parents[1]
@@ -59,13 +60,11 @@ class _Loader(yaml.BaseLoader):
 def read_yaml(path: Path) -> dict[str, Any]:
     """A file's nested settings, with every value still text."""
     try:
-        content = yaml.load(path.read_bytes(), Loader=_Loader) or {}
-    except OSError as error:
-        raise UserError(f"{path}: cannot be read ({error.strerror}).") from None
+        content = yaml.load(read_text(path), Loader=_Loader) or {}
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else path
-        cause = getattr(error, "problem", "not UTF-8 text")
+        cause = getattr(error, "problem", "it holds a control character")
         raise UserError(f"{place}: not valid YAML: {cause}. Repair the file.") from None
     if not isinstance(content, dict):
         raise UserError(

@@ -13,7 +13,7 @@ from lhotse import Recording, SupervisionSegment
 from lhotse.audio.backend import AudioBackend
 
 from lightning_tts.audio.features import resample
-from lightning_tts.audio.files import AudioError, match_polarity, read_samples
+from lightning_tts.audio.files import AudioError, read_samples, to_mono
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.files import atomic_write
 
@@ -79,8 +79,7 @@ def load_wave(utterance: Utterance, rate_hz: int, speed: float = 1.0) -> torch.T
             raise backend.failure from None
         raise
     from_hz = round(cut.sampling_rate * (1 if by_lhotse else speed))
-    channels = torch.from_numpy(match_polarity(samples.T).T)
-    return resample(channels.mean(dim=0), from_hz, rate_hz)
+    return resample(torch.from_numpy(to_mono(samples.T)), from_hz, rate_hz)
 
 
 def export_cuts(utterances: list[Utterance], folder: Path) -> list[Path]:

@@ -91,9 +91,7 @@ def _listed(path: Path) -> list[str]:
     words, longer = [], None
     for number, line in lines.items():
         if _NUMBER_FIRST.fullmatch(line) or not (match := _LISTED.fullmatch(line)):
-            cause = (
-                f"expected a word, and then at most its count or phones, but found {line[:60]!r}"
-            )
+            cause = f"expected a word and at most its count or phones, but found {line[:60]!r}"
             raise TextError(path, number, f"{cause}. Write one word a line.")
         words.append(match[1])
         longer = longer or (line if any(map(str.isalpha, match[2] or "")) else None)

@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Iterator
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 
 import pysubs2
 
@@ -17,7 +17,7 @@ def to_srt(transcript: Transcript) -> str:
     """Each cue is one line that fits a screen."""
     space = " " if " " in transcript.text else ""
     cues: list[Word] = []
-    for word in (part for word in transcript.words for part in _in_lines(word)):
+    for word in chain.from_iterable(map(_in_lines, transcript.words)):
         is_near = cues and word.start - cues[-1].end <= _MAX_GAP_SECONDS
         if is_near and sum(map(_columns, cues[-1].text + space + word.text)) <= _MAX_CUE_COLUMNS:
             cues[-1] = Word(cues[-1].text + space + word.text, cues[-1].start, word.end)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from lightning_tts.audio.speed import FASTEST, PAUSE_SECONDS, SLOWEST, change_speed
-from lightning_tts.corpora.readers.text_files import decode_unicode
 from lightning_tts.errors import UserError, needs_extra, warn
 from lightning_tts.files import write_text
 from lightning_tts.inference.loading import LoadedModel, export_model, load_model
@@ -16,6 +15,7 @@ from lightning_tts.models.hifigan.checkpoints import save_hifigan
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.models.tacotron2.int8 import use_int8
 from lightning_tts.models.tacotron2.network import Speech, Tacotron2
+from lightning_tts.reading import read_text
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.synthesis.generation import StreamedSentence, generate_speech
 from lightning_tts.synthesis.omissions import describe_omission
@@ -171,7 +171,7 @@ class Voice:
         _require_within("--pause", pause, 0, _LONGEST_PAUSE_SECONDS)
         index, config = choose_speaker(self.speakers, speaker), self._task.config
         if isinstance(lexicon, (str, Path)):
-            lexicon = _read_lexicon(Path(lexicon))
+            lexicon = parse_lexicon(read_text(Path(lexicon)), lexicon)
         text = respell(text, lexicon or {}, config.text.language)
         sentences = split_sentences(text, config.text, self._task.symbols)
 
@@ -234,10 +234,3 @@ def _tacotron2(model: LoadedModel, purpose: str) -> Tacotron2:
 def _require_within(name: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
         raise UserError(f"{name} {value}: must be from {least:g} to {most:g}.")
-
-
-def _read_lexicon(path: Path) -> dict[str, str]:
-    try:
-        return parse_lexicon(decode_unicode(path.read_bytes(), path), path)
-    except OSError as error:
-        raise UserError(f"{path}: the lexicon cannot be read ({error.strerror}).") from None

@@ -14,12 +14,11 @@ from lightning_tts.reading import TextError, read_text
 _SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _SUFFIXES = (*_SUBTITLE_SUFFIXES, ".txt")  # in order of preference
 _LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(?:[-_]\w+)*$")  # as in yt-dlp's talk.en-US.vtt
-_NUMBERING = "".join(
-    rf"(?<!\b{x}\.)" for x in "apt art ch ext fig no nos op pp sec ver vol".split()
-)
+_NUMBERING = "apt art ch ext fig no nos op pp sec ver vol".split()  # as in No.3
+_NOT_NUMBERING = "".join(rf"(?<!\b{word}\.)" for word in _NUMBERING)
 _UNSPOKEN = re.compile(
     rf"""\[(?:\d+(?:[,–-]\ ?\d+)*|[a-z*]|(?:note|page|pg|p)\.?\ ?\d+|[a-z\ ]+\ needed|edit|sic)\]
-    | (?<=[^\W\d]{{2}}[.,;:!?]){_NUMBERING}\d{{1,3}}(?!\S)  # a footnote's number: modern.3
+    | (?<=[^\W\d]{{2}}[.,;:!?]){_NOT_NUMBERING}\d{{1,3}}(?!\S)  # a footnote's number: modern.3
     | (?<=[^\W\d][.,;:!?]["”’)]|[^\W\d]["”)][.,;:!?])\d{{1,3}}(?!\S)
     | (?:(?<=[^\W\d]{{3}})|(?<=[.,;:!?"”’)]))[⁰¹²³⁴-⁹]+  # raised, but not the power in km²
     | (?<![^\W_])_+ | _+(?![^\W_]) | \*+(?=\w) | (?<=[^\s*])\*+ | [†‡]  # emphasis, and daggers""",

@@ -127,6 +127,9 @@ def test_chapters_share_a_book_and_their_folder_can_be_renamed(model, tmp_path):
     out = (tmp_path / "a").rename(tmp_path / "b") / "out"
     assert [clip["text"] for clip in clips_of(out)] == [*chapters[0], *chapters[1]]
     assert (out / "review.html").stat().st_size < 20_000
+    text = (tmp_path / "b/book.txt").rename(tmp_path / "book.txt")
+    invoke("segment", tmp_path / "b/1.flac", "--text", text, "-o", tmp_path / "c", "--model", model)
+    assert [clip["text"] for clip in clips_of(tmp_path / "c")] == chapters[1]
 
 
 def test_an_inverted_channel_silences_neither_a_player_nor_the_copy(model, tmp_path):

@@ -15,7 +15,7 @@ import torch
 import torchaudio
 from lhotse.array import Array, TemporalArray
 
-from lightning_tts.audio.files import match_polarity
+from lightning_tts.audio.files import to_mono
 from lightning_tts.corpora.corpus import Corpus, CorpusError, Place, Span, speed_of
 from lightning_tts.corpora.custom_fields import NO_FIELDS, CustomFields
 from lightning_tts.corpora.readers.annotations import remove_annotations
@@ -162,9 +162,7 @@ class CutReader:
         entry = self._on_disk(place, cut.to_dict())
         path = cache_dir("audio") / f"{digest(entry)}.wav"
         try:
-            samples = match_polarity(
-                lhotse.serialization.deserialize_item(entry).load_audio().T
-            ).T.mean(axis=0)
+            samples = to_mono(lhotse.serialization.deserialize_item(entry).load_audio().T)
         except Exception as error:  # lhotse's audio errors share no base class
             raise ValueError(first_line(error)) from None
         with atomic_write(path) as file:
