@@ -12,7 +12,7 @@ from lightning_tts.text.normalization.normalize import is_spaced
 _FORMS = [
     r'"([^"]+)"\s*[,;\t=|: ]\s*(.*)',
     r"(.*?)\s*(?:[\t=|]|:\s)\s*(.*)",
-    r"([^\s,;]+)[,;](?!\d)\s*([^,]*|\".*\")",  # a spreadsheet's row
+    r'([^\s,;]+) *[,;](?!\d)\s*([^,]*?|".*")[,;]*',  # a spreadsheet's row
     r"((?:[^\s,;:]|[,:](?=\d))+)\s+((?:[^,]|,(?=\d))*)",
 ]
 _NOTE = re.compile(r"\s+#\s.*")

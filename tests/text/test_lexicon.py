@@ -12,6 +12,7 @@ from lightning_tts.text.lexicon import parse_lexicon, respell
     "content",
     [
         "Siobhan,shiv awn",
+        "Siobhan ,shiv awn,",
         "Siobhan; shiv awn\n;;",
         '"Siobhan","shiv awn"',
         '"Siobhan" = "shiv awn"',

@@ -74,7 +74,7 @@ def test_a_symbol_that_is_left_out_is_named_and_never_joins_two_words(capsys):
         ("Call 911.", "call nine one one."),
         ("Dial 112 now, or a 911 operator", "dial one one two now, or a nine one one operator"),
         ("We called 250 people", "we called two hundred fifty people"),
-        ("See www.example.com.", "see w w w dot example dot com."),
+        ("www.example.com.", "double you double you double you dot example dot com."),
         ("ann.lee@my-site.org", "ann dot lee at my dash site dot org"),
         ("bbc.co.uk/news, if a < b", "bbc dot co dot uk slash news, if a b"),
     ],

@@ -141,7 +141,7 @@ _ADDRESS_SIGNS = {
     "?": "question mark",
     "=": "equals",
     "#": "hash",
-    "www": "w w w",
+    "www": "double you double you double you",
     "http": "h t t p",
     "https": "h t t p s",
 }
