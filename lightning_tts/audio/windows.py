@@ -18,12 +18,18 @@ _MIN_WINDOW_BLOCKS = 40
 _LOUD_FRACTION = 0.4  # of the way from a window's background to its peaks, in decibels
 _STEADY_SECONDS = 2
 _STEADY_RANGE = 0.7  # 3 dB, as a natural logarithm of power
+_LOOK_AHEAD_SECONDS = 30  # for the level of the speech that follows a pause
+_PAUSE_FRACTION, _MAX_PAUSE_RANGE = 0.3, 2.3  # of the way up to that level, and 10 dB at most
 
 
 class Window(NamedTuple):
     start_seconds: float
     wave: Tensor  # (samples,)
     rate_hz: int
+
+
+class Pause(Window):
+    """A window far below its recording's speech. Heard alone, it would be taken for words."""
 
 
 def read_windows(
@@ -33,9 +39,9 @@ def read_windows(
     seconds: float = math.inf,
     channel: int | None = None,
 ) -> Iterator[Window]:
-    """A file of up to `max_seconds` is one window.
+    """Speech of up to `max_seconds` is one window, whatever pauses come before and after it.
 
-    A longer one is cut at every pause, since features are standardised over a window, which should
+    Longer speech is cut at every pause, since features are standardised over a window, which should
     therefore hold one speaker's phrase.
     A file that was cut off is read as far as it goes, with a warning.
     The last three arguments choose a part of the file, from whose start the times then count.
@@ -52,24 +58,34 @@ def cut_windows(chunks: Iterator[np.ndarray], rate_hz: int, max_seconds: float) 
     """As `read_windows`, from float32 chunks of shape (samples, channels)."""
     size = int(max_seconds * rate_hz)
     block = max(rate_hz // 100, 1)
-    start = 0
-    pending = torch.zeros(0)
+    start, pending = 0, torch.zeros(0)
+    speech_level = passed_level = -math.inf  # of all that was read; of the windows given so far
     while True:
-        while len(pending) <= size and (chunk := next(chunks, None)) is not None:
-            chunk = to_mono(np.nan_to_num(chunk, posinf=0, neginf=0))
-            pending = torch.cat([pending, torch.from_numpy(chunk)])
+        parts, wanted = [pending], size + _LOOK_AHEAD_SECONDS * rate_hz - len(pending)
+        while wanted > 0 and (chunk := next(chunks, None)) is not None:
+            parts.append(torch.from_numpy(to_mono(np.nan_to_num(chunk, posinf=0, neginf=0))))
+            speech_level = max(speech_level, float(log_energy(parts[-1], block).quantile(0.9)))
+            wanted -= len(chunk)
+        pending = torch.cat(parts) if len(parts) > 1 else pending
         if len(pending) == 0:
             return
         wave = pending[:size]
-        is_last = len(pending) <= size
-        end = len(wave)
-        if (start or not is_last) and end > 2 * _PAUSE_BLOCKS * block:
+        end, is_last = len(wave), len(pending) <= size
+        if not start and is_last:
+            yield Window(0.0, wave, rate_hz)
+            return
+        is_first = passed_level < speech_level - _MAX_PAUSE_RANGE
+        speech = _speech_span(pending, block, speech_level) if is_first else range(0)
+        if 0 < len(speech) <= size:  # Only its pauses make it long, so it stays in one piece.
+            end = min(speech.start, size) if speech.stop > size else end
+        elif end > 2 * _PAUSE_BLOCKS * block:
             energy = log_energy(wave, block)
             cut = _first_pause(energy) or (None if is_last else _quietest_moment(energy))
             end = cut * block if cut else end
-        yield Window(start / rate_hz, wave[:end], rate_hz)
-        start += end
-        pending = pending[end:]
+        is_speech = bool(_speech_span(wave[:end], block, speech_level))
+        yield (Window if is_speech else Pause)(start / rate_hz, wave[:end], rate_hz)
+        passed_level = max(passed_level, float(log_energy(wave[:end], block).max()))
+        start, pending = start + end, pending[end:]
 
 
 def _span(
@@ -100,6 +116,16 @@ def log_energy(wave: Tensor, block: int) -> Tensor:
     # Differences, so that hum and offset count for little, and weak consonants for more.
     power = F.avg_pool1d((wave[1:] - wave[:-1]).square()[None, None], block)
     return F.avg_pool1d((power + 1e-10).log(), 5, 1, 2, count_include_pad=False)[0, 0]
+
+
+def _speech_span(wave: Tensor, block: int, speech_level: float) -> range:
+    """The samples from the first that rise above the background to the last, with a margin."""
+    energy = log_energy(wave, block)
+    background = float(energy.quantile(0.1))
+    rise = min(_PAUSE_FRACTION * (speech_level - background), _MAX_PAUSE_RANGE)
+    if not (loud := (energy >= background + rise).nonzero()[:, 0].tolist()):
+        return range(0)
+    return range(max(loud[0] - _PAUSE_BLOCKS, 0) * block, (loud[-1] + _PAUSE_BLOCKS) * block)
 
 
 def _first_pause(energy: Tensor) -> int | None:

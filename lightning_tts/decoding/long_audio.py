@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from lightning_tts.audio.features import resample
 from lightning_tts.audio.files import AudioFile
 from lightning_tts.audio.silence import with_silence, without_silence
-from lightning_tts.audio.windows import Window, is_background
+from lightning_tts.audio.windows import Pause, Window, is_background
 from lightning_tts.corpora.corpus import TEST, Place, Utterance
 from lightning_tts.data.examples import Example, build_example, collate
 from lightning_tts.decoding.words import Word, find_words
@@ -45,7 +45,7 @@ def transcribe_windows(
     for window in windows:
         wave, start = resample(window.wave, window.rate_hz, rate_hz), window.start_seconds
         seconds, text = len(wave) / rate_hz, ""
-        if wave.any() and not is_background(wave, rate_hz):
+        if wave.any() and not isinstance(window, Pause) and not is_background(wave, rate_hz):
             audio = AudioFile("", rate_hz, len(wave), 1, "FLOAT")
             utterance = Utterance(
                 _name(window), TEST, audio, start, seconds, None, "", "", Place("")
@@ -91,7 +91,7 @@ def _score_group(
     for number, window in enumerate(windows):
         wave = resample(window.wave, window.rate_hz, features.sample_rate_hz)
         kept_steps.append(is_kept := task.steps_to_keep(wave))
-        if is_background(wave, features.sample_rate_hz):
+        if isinstance(window, Pause) or is_background(wave, features.sample_rate_hz):
             is_kept[:] = False
         else:
             wave = without_silence(wave, task.step_samples, is_kept)

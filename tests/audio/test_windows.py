@@ -3,7 +3,7 @@ import pytest
 import torch
 from support import tone, write_audio
 
-from lightning_tts.audio.windows import is_background, read_windows
+from lightning_tts.audio.windows import Pause, is_background, read_windows
 
 
 @pytest.mark.parametrize(
@@ -40,3 +40,25 @@ def test_a_span_of_one_channel_is_read_sample_for_sample(tmp_path):
     path = write_audio(tmp_path / "a.wav", samples, subtype="FLOAT")
     windows = [wave.numpy() for _, wave, _ in read_windows(path, 2, 2.5, 5.25, 1)]
     np.testing.assert_array_equal(np.concatenate(windows), samples[40_000:124_000, 1])
+
+
+@pytest.mark.parametrize(("before", "after"), [(0.8, 2.5), (5, 10), (50, 50)])
+def test_pauses_around_an_utterance_neither_cut_it_nor_are_listened_to(tmp_path, before, after):
+    words = [tone(1.5, 8000, 1000), np.zeros(4800), tone(2.5, 8000, 1000)]
+    wave = np.concatenate([np.zeros(round(8000 * before)), *words, np.zeros(round(8000 * after))])
+    # A room's noise, which swells by 5 dB and so is not steady.
+    swell = 1 + 0.3 * np.sin(np.arange(len(wave)) / 1000)
+    wave += swell * np.random.default_rng(0).normal(0, 0.002, len(wave))
+    windows = list(read_windows(write_audio(tmp_path / "a.wav", wave, 8000), 7))
+    assert sum(len(part) for _, part, _ in windows) == len(wave)
+    heard = [x for x in windows if not isinstance(x, Pause) and x.start_seconds > before - 30]
+    ((start, part, _),) = heard
+    assert start < before and start + len(part) / 8000 > before + 4.6
+
+
+def test_a_quiet_speaker_after_a_loud_one_is_no_pause(tmp_path):
+    phrase = np.concatenate([tone(3, 8000, 1000), np.zeros(8000)])
+    wave = np.concatenate([phrase, phrase, phrase / 50, phrase / 50])
+    wave += np.random.default_rng(0).normal(0, 0.0005, len(wave))
+    windows = read_windows(write_audio(tmp_path / "a.wav", wave, 8000), 7)
+    assert sum(not isinstance(window, Pause) for window in windows) == 4
