@@ -1,9 +1,11 @@
 """Timed words as SubRip (.srt) subtitles."""
 
 import math
+import re
 import unicodedata
+from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, pairwise
 
 import pysubs2
 
@@ -29,17 +31,20 @@ def to_srt(transcript: Transcript) -> str:
 
 
 def _in_lines(word: Word) -> Iterator[Word]:
-    """Without spaces, a word is all that lies between two pauses. Its parts share its time."""
+    """A long `Word` is all that lies between two pauses. Its parts share its time."""
     ends = list(accumulate(map(_columns, word.text), initial=0))
     if (total := ends[-1]) <= _MAX_CUE_COLUMNS:
         yield word
         return
-    # One column is spare, for a wide character that lies across a cut.
-    count, seconds = math.ceil(total / (_MAX_CUE_COLUMNS - 1)), (word.end - word.start) / total
-    for _, line in groupby(range(len(word.text)), lambda i: (ends[i + 1] - 1) * count // total):
-        places = list(line)
-        first, end = places[0], places[-1] + 1
-        yield Word(word.text[first:end], *(word.start + seconds * ends[i] for i in (first, end)))
+    spans = [match.span() for match in re.finditer("[^ ]+", word.text)]
+    if " " not in word.text:
+        # One column is spare, for a wide character that lies across a cut.
+        count = math.ceil(total / (_MAX_CUE_COLUMNS - 1))
+        cuts = [bisect_right(ends, line * total / count) - 1 for line in range(1, count)]
+        spans = list(pairwise([0, *cuts, len(word.text)]))
+    for first, end in spans:
+        times = (word.start + (word.end - word.start) * ends[i] / total for i in (first, end))
+        yield from _in_lines(Word(word.text[first:end], *times))
 
 
 def _columns(character: str) -> int:

@@ -118,11 +118,12 @@ def _usable_words(
 def _doubted_words(script: Sequence[ScriptWord], found: Alignment) -> set[int]:
     """Of the words that were aligned, those that may not be what was said there."""
     heard = found.is_heard.nonzero()[0]
-    lengths = np.array([len(script[number].tokens) for number in heard])
+    words = [script[number] for number in heard.tolist()]
+    lengths = np.array([len(word.tokens) for word in words])
     confidences, seconds = found.confidences[heard], (found.ends - found.starts)[heard]
     is_clear = confidences >= _CLEAR_CONFIDENCE
     is_slow = seconds > _MAX_WORD_SECONDS + _MAX_TOKEN_SECONDS * lengths
-    is_editorial = np.array([bool(_EDITORIAL.search(script[x].text)) for x in heard], bool)
+    is_editorial = np.array([bool(_EDITORIAL.search(word.text)) for word in words], np.bool_)
     is_doubted = (lengths >= _MIN_TOKENS) & (confidences < _MIN_CONFIDENCE)
     is_doubted |= (is_slow | is_editorial) & ~is_clear
     extra_before = np.searchsorted(found.extra_speech, found.starts[heard])

@@ -116,6 +116,13 @@ def test_joined_files_of_which_only_the_first_would_be_read_are_refused(tmp_path
             read(path)
 
 
+def test_joined_sphere_files_are_refused(tmp_path):
+    soundfile.write(path := tmp_path / "a.sph", sweep(1), RATE_HZ, format="NIST")
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(AudioError, match="joined"):
+        read_header(path)
+
+
 @pytest.mark.parametrize(("form", "codec"), [("wav", "pcm_s16le"), ("mp3", "mp3")])
 def test_audio_past_the_limit_is_refused(tmp_path, monkeypatch, form, codec):
     monkeypatch.setattr("lightning_tts.audio.files.MAX_HOURS", 1 / 3600)

@@ -18,3 +18,9 @@ def test_text_without_spaces_is_cut_into_lines_that_fit(text, max_letters):
         is_letter = [unicodedata.category(character) != "Mn" for character in cue.text]
         assert is_letter[0] and sum(is_letter) <= max_letters and cue.duration > 1000
     assert [1000, *(cue.end for cue in cues)] == [*(cue.start for cue in cues), 21_000]
+
+
+def test_a_text_that_came_with_no_times_is_cut_between_its_words():
+    text = " ".join(["comparatively"] * 10)
+    cues = pysubs2.SSAFile.from_string(to_srt(Transcript(text, [Word(text, 0.0, 9.0)])))
+    assert [cue.text.split() for cue in cues] == [["comparatively"] * n for n in (3, 3, 3, 1)]
