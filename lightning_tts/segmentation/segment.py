@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from lightning_tts.alignment.script import script_of_lines
@@ -14,7 +15,7 @@ from lightning_tts.audio.files import (
     to_mono,
     write_wav,
 )
-from lightning_tts.errors import UserError
+from lightning_tts.errors import Stopped, UserError
 from lightning_tts.files import write_text
 from lightning_tts.inference.loading import load_model
 from lightning_tts.log import command_line, logger
@@ -44,15 +45,19 @@ def segment(
     assert isinstance(task, CTCTask) and isinstance(network, CTCNetwork)
     scripts = {file: script_of_lines(lines, task, file) for file, lines in texts.items()}
     results = []
-    for audio, file in zip(recordings, script_files, strict=True):
-        results.append(result := segment_recording(audio, scripts[file], task, network, batcher))
-        minutes = sum(clip.end - clip.start for clip in result.clips) / 60
-        logger.info(
-            f"{len(result.clips):,} clips hold {minutes:.1f} of {audio.seconds / 60:.1f} minutes. "
-            f"Stretches left out: {len(result.left_out):,}."
-        )
-        for stretch in result.left_out[:_MAX_PRINTED]:
-            logger.info(f"  {describe_left_out(stretch)[:150]}")
+    with suppress(KeyboardInterrupt):  # The recordings that are finished are still written.
+        for audio, file in zip(recordings, script_files, strict=True):
+            result = segment_recording(audio, scripts[file], task, network, batcher)
+            results.append(result)
+            minutes = sum(clip.end - clip.start for clip in result.clips) / 60
+            logger.info(
+                f"{len(result.clips):,} clips hold {minutes:.1f} of {audio.seconds / 60:.1f} "
+                f"minutes. Stretches left out: {len(result.left_out):,}."
+            )
+            for stretch in result.left_out[:_MAX_PRINTED]:
+                logger.info(f"  {describe_left_out(stretch)[:150]}")
+    if not results:
+        raise KeyboardInterrupt
     rows = [
         {
             "audio_filepath": _path_from(folder, result.audio.path),
@@ -70,6 +75,8 @@ def segment(
         )
     write_text(folder / MANIFEST, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in rows))
     write_page(folder / "review.html", results)
+    if len(results) < len(paths):
+        raise Stopped(f"stopped early. {folder} holds {len(results)} of {len(paths)} recordings.")
     is_english = task.config.text.language == "en"
     start = "model.init_from=english-small" if is_english else "--config=small"
     train = ["lightning-tts", "train", "ljspeech", start, f"data.root={folder}"]
