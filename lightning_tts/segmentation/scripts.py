@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lightning_tts.alignment.script import ALWAYS, Line
 from lightning_tts.audio.files import AUDIO_SUFFIXES
+from lightning_tts.corpora.readers.sidecars import LANGUAGE_TAG
 from lightning_tts.corpora.readers.subtitles import BAD_CUE, parse_subtitles
 from lightning_tts.errors import UserError, warn
 from lightning_tts.log import logger
@@ -13,7 +14,6 @@ from lightning_tts.reading import TextError, read_text
 
 _SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _SUFFIXES = (*_SUBTITLE_SUFFIXES, ".txt")  # in order of preference
-_LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(?:[-_]\w+)*$")  # as in yt-dlp's talk.en-US.vtt
 _NUMBERING = "apt art ch ext fig no nos op pp sec ver vol".split()  # as in No.3
 _NOT_NUMBERING = "".join(rf"(?<!\b{word}\.)" for word in _NUMBERING)
 _UNSPOKEN = re.compile(
@@ -38,9 +38,9 @@ def find_script(audio: Path) -> Path:
         found = [x for x in found if x.stem == audio.stem] or found
     else:
         spare = [x for x in texts if _name(x) not in taken]
-        found = [x for x in spare if _LANGUAGE_TAG.sub("", _name(x)) == _name(audio)]
+        found = [x for x in spare if LANGUAGE_TAG.sub("", _name(x)) == _name(audio)]
         found = found or [x for x in spare if x.suffix.lower() == ".txt"]
-    if len({x.stem for x in found}) != 1:
+    if len({LANGUAGE_TAG.sub(r".\1", _name(x)) for x in found}) != 1:
         choices = f" It could be {found[0].name} or {found[-1].name}." if found else ""
         raise UserError(
             f"{audio}: has no text of its name beside it.{choices} Save that as {audio.stem}.txt, "

@@ -75,6 +75,7 @@ def test_a_bad_cue_or_a_code_page_is_refused_with_its_line(tmp_path):
     [
         ("talk.en.vtt notes.txt", "talk.en.vtt"),
         ("talk.pt-BR.srt talk.2.srt", "talk.pt-BR.srt"),
+        ("talk.en.srt talk.en-orig.vtt", "talk.en.srt"),
         ("TALK.TXT talk.en.vtt", "TALK.TXT"),
         ("book.txt other.txt other.mp3", "book.txt"),
         ("talk.en.vtt talk.de.vtt", None),
