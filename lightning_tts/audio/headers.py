@@ -2,11 +2,14 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import soundfile
+
+from lightning_tts.files import cache_dir, digest
 
 _SIGNATURES = (b"RIFF", b"RIFX", b"RF64", b"riff", b"FORM", b"NIST", b"fLaC")
 _APPENDED_TAGS = (b"ID3", b"id3", b"TAG", b"APETAG", b"LIST")
@@ -48,14 +51,21 @@ def is_joined(path: str | Path) -> bool:
 
 
 @lru_cache(maxsize=2**14)  # A long recording is opened again for each of its spans.
-def _begins_again(path: str, *_stamp: int) -> bool:
+def _begins_again(path: str, num_bytes: int, changed_ns: int) -> bool:
     with open(path, "rb") as file:
         head, overlap = file.read(_HEAD_BYTES), b""
-        beginning = next((x for x in _BEGINNINGS if re.search(x, head)), None)
-        while beginning and (block := file.read(_BLOCK_BYTES)):
+        if not (beginning := next((x for x in _BEGINNINGS if re.search(x, head)), None)):
+            return False
+        # Marked in the cache, or each loader would read all of a long recording for one span.
+        is_long = num_bytes > _BLOCK_BYTES
+        mark = cache_dir("whole") / digest([path, num_bytes, changed_ns]) if is_long else None
+        while not (mark and mark.exists()) and (block := file.read(_BLOCK_BYTES)):
             if re.search(beginning, overlap + block):
                 return True
             overlap = block[-_HEAD_BYTES:]
+    if mark:
+        with suppress(OSError):
+            mark.touch()
     return False
 
 
