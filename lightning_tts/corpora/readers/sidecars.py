@@ -19,7 +19,7 @@ from lightning_tts.log import listed
 
 _SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _SUFFIXES = (*_SUBTITLE_SUFFIXES, ".txt", ".lab")  # in order of preference
-_LANGUAGE_TAG = re.compile(r"\.([a-z]{2,3})([-_]\w+)*$")  # as in yt-dlp's talk.en-US.vtt
+LANGUAGE_TAG = re.compile(r"\.([a-z]{2,3})([-_]\w+)*$")  # as in yt-dlp's talk.en-US.vtt
 _MAX_SEARCH_DEPTH = 4
 _TIMED_LABELS = re.compile(r"(# )?([\d.]+\s+[\d.]+\s+\S+\s*){3}")
 
@@ -30,7 +30,7 @@ def is_sidecars(root: Path) -> bool:
         files = root.glob("[!.]*/" * depth + "[!.]*.*")
         names = [os.path.splitext(unicodedata.normalize("NFC", str(x)).casefold()) for x in files]
         stems = {stem for stem, suffix in names if suffix in _SUFFIXES}
-        stems |= {_LANGUAGE_TAG.sub("", stem) for stem in stems}
+        stems |= {LANGUAGE_TAG.sub("", stem) for stem in stems}
         if any(stem in stems for stem, suffix in names if suffix in AUDIO_SUFFIXES):
             return True
     return False
@@ -67,7 +67,7 @@ def _find_transcripts(corpus: Corpus, clips: Clips) -> dict[Clip, Path]:
     for path in sorted(files, key=lambda path: _SUFFIXES.index(path.suffix.lower())):
         name = clips.id_of(path.with_suffix(""))
         clip, language = clips.find(name), ""
-        if clip is None and (tag := _LANGUAGE_TAG.search(name)):
+        if clip is None and (tag := LANGUAGE_TAG.search(name)):
             clip, language = clips.find(name[: tag.start()]), tag[1]
         if clip and clip.path.parent == path.parent:
             found[clip].append((language, path))
