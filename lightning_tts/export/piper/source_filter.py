@@ -12,6 +12,7 @@ from lightning_tts.models.source_filter.network import (
     MAX_NOISE_SHARE,
     MIN_CYCLES,
     PITCH_REACH,
+    SPOKEN_NOISE_LOGIT,
     Block,
     SourceFilter,
 )
@@ -24,6 +25,7 @@ def source_filter(g: Builder, network: SourceFilter, mel: Value) -> Value:
     plain, sharp = (g.MatMul(envelope, x) for x in (network.envelope_bins, network.sharp_bins))
     powers = (g.ReduceLogSumExp(g.Mul(x, 2.0), axes=[1]) for x in (sharp, plain))
     amplitude = g.Exp(g.Sub(sharp, g.Div(g.Sub(*powers), 2.0)))
+    noise = g.Add(noise, SPOKEN_NOISE_LOGIT)
     share = g.Mul(g.Sigmoid(g.MatMul(noise, network.noise_bins)), MAX_NOISE_SHARE)
     voiced = g.Mul(g.Sub(1.0, share), g.Sigmoid(g.Mul(voicing, 2.0)))
 

@@ -34,7 +34,8 @@ def source_filter_losses(network: SourceFilter, batch: Batch) -> dict[str, Tenso
             source = network.spectra(batch["pulses"].flatten(1))
             harmonics = frames.power(network.overlap_add(source * response))
         # The noise's expected power stands for a draw. An L1 loss finds the median: ln 2 of that.
-        power = harmonics.lerp(math.log(2) * amplitude.square(), network.noise_share(prediction))
+        share = network.noise_share(prediction.noise)
+        power = harmonics.lerp(math.log(2) * amplitude.square(), share)
         distance = ((power + _POWER_FLOOR) / (batch["power"] + _POWER_FLOOR)).log().abs()
         # The last frames' windows reach into the padding.
         is_inside = length_mask(batch.num_frames - frames.size // frames.hop // 2, mask.shape[1])

@@ -15,6 +15,8 @@ from lightning_tts.models.source_filter.settings import SourceFilterConfig
 KERNEL = 5
 ENVELOPE_POINTS, NOISE_POINTS = 96, 12
 MAX_NOISE_SHARE = 0.95
+# The learnt share also covers the network's own errors, so speech is clearer with less noise.
+SPOKEN_NOISE_LOGIT = -1.0
 PITCH_REACH = 3  # The pitch is the mean of the likeliest class and so many on each side.
 MIN_CYCLES = 1e-6  # from a pulse's centre, where its formula is 0 / 0
 
@@ -83,9 +85,9 @@ class SourceFilter(nn.Module):
         pitch, voicing, envelope, noise = x.split(self.sizes, dim=2)
         return Prediction(3 * pitch, voicing, envelope + first_guess, noise)
 
-    def noise_share(self, prediction: Prediction) -> Tensor:
-        """Of a voiced frame's power, (..., bins)."""
-        return MAX_NOISE_SHARE * (prediction.noise @ self.noise_bins.to(prediction.noise)).sigmoid()
+    def noise_share(self, logits: Tensor) -> Tensor:
+        """Of a voiced frame's power, from (..., points) to (..., bins)."""
+        return MAX_NOISE_SHARE * (logits @ self.noise_bins.to(logits)).sigmoid()
 
     def pitch_hz(self, prediction: Prediction) -> Tensor:
         """(..., frames)."""
@@ -100,7 +102,8 @@ class SourceFilter(nn.Module):
         # Sharpening keeps each frame's power.
         excess = ((2 * sharp).logsumexp(2, keepdim=True) - (2 * plain).logsumexp(2, True)) / 2
         response = torch.polar((sharp - excess).exp(), prediction.envelope @ self.phase_bins)
-        voiced = (1 - self.noise_share(prediction)) * (2 * prediction.voicing).sigmoid()
+        share = self.noise_share(prediction.noise + SPOKEN_NOISE_LOGIT)
+        voiced = (1 - share) * (2 * prediction.voicing).sigmoid()
         source = self.spectra(pulses) * voiced.sqrt() + self.spectra(noise) * (1 - voiced).sqrt()
         return self.overlap_add(source * response)
 

@@ -14,7 +14,7 @@ class SourceFilterConfig(ModelConfig):
     width: int = fixed(160, "The vocoder's width.", least=2)
     blocks: int = fixed(4, "Its blocks, each of which sees two more frames on each side.", least=1)
     sharpening: float = setting(
-        0.15, "How much deeper it makes the envelope's peaks when it speaks.", least=0, most=1
+        0.2, "How much deeper it makes the envelope's peaks when it speaks.", least=0, most=1
     )
 
     def unused(self, config: Config) -> Iterator[str]:
