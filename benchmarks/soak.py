@@ -177,6 +177,11 @@ class Soak:
             self.wait_for_steps(3)
         self.process.send_signal(signal.SIGHUP if kind == "output closed" else signal.SIGTERM)
         self.expect_exit(130)
+        # A rank may meet an injected kill on its way to the stop, and then cannot save.
+        if self.run.events.read(5000)[-1]["event"] == "crash":
+            self.launch(1)
+            self.wait_for_steps(2)
+            return self._end_launch(kind, rng)
         if self.run.checkpoints.steps()[-1] != self.step():
             sys.exit(f"FAILED: a stop did not save. See {self.log}")
         if kind == "damaged checkpoint":
