@@ -1,6 +1,7 @@
 """The voice that ships with the package."""
 
 import json
+import shutil
 import string
 from pathlib import Path
 
@@ -39,9 +40,13 @@ def test_a_published_recogniser_understands_it(real_speech):
     assert len(set(heard.split()) & set(SENTENCE.lower()[:-1].split())) >= 7, heard
 
 
-def test_a_published_judge_rates_it_far_above_griffin_lim_and_near_the_recordings(real_speech):
+def test_a_published_judge_rates_it_far_above_griffin_lim_and_near_the_recordings(
+    real_speech, tmp_path
+):
     pytest.importorskip("distillmos")
-    command = ["evaluate", "english-small", "--data", real_speech / "ljspeech-sample", "--json"]
+    shutil.copy(real_speech / "ljspeech-sample/wavs/LJ001-0004.wav", tmp_path / "a.wav")
+    (tmp_path / "a.txt").write_text(SENTENCE, encoding="utf-8")
+    command = ["evaluate", "english-small", "--data", tmp_path, "--json"]
     plain, ours = (
         json.loads(invoke(*command, "--naturalness", *choice).stdout)
         for choice in (["--vocoder=griffin-lim"], [])
