@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import simulated_gpu
 import support
 import torch
 import warm_python
@@ -21,7 +22,17 @@ log_to_console()
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+        remedy = "or run `python tests/simulated_gpu python -m pytest -n0 -m gpu`"
+        pytest.skip(f"needs a CUDA device; {simulated_gpu.why_unavailable() or remedy}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A simulated card is there to run the GPU tests, so on it a skip is a failure."""
+    report = yield
+    if report.skipped and simulated_gpu.IS_ACTIVE and item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +45,12 @@ def warm_ranks(monkeypatch):
     """For `invoke("train", ...)`."""
     if warm_python.IS_AVAILABLE:
         monkeypatch.setattr(supervisor, "subprocess", warm_python.subprocess_stand_in("forkserver"))
+
+
+@pytest.fixture
+def without_arithmetic(monkeypatch):
+    """For a test of memory or of counts. A real card still computes."""
+    monkeypatch.setenv(simulated_gpu.DRY_VARIABLE, "1")
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,8 @@ ELSEWHERE = re.compile(
 )  # a corpus or a network is needed
 # These need a cluster or hours, or they install or test the project itself.
 OTHER_PROGRAMS = re.compile(
-    r"pip |export |torchrun |sbatch |python (recipes/own_model/|benchmarks/|scripts/|-m pytest)"
+    r"pip |export |torchrun |sbatch "
+    r"|python (recipes/own_model/|(benchmarks|scripts|tests)/|-m pytest)"
 )
 
 

@@ -178,7 +178,7 @@ def test_plan_counts_a_cards_context(tones):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("recipe", ["ljspeech", "csj"])
-def test_a_full_model_keeps_a_small_limit_on_a_gpu(tones, recipe):
+def test_a_full_model_keeps_a_small_limit_on_a_gpu(tones, recipe, without_arithmetic):
     config = load_config(recipe, [], [f"data.root={tones}"])
     _, _, search = parts(config, torch.device("cuda:0"))
     limits = search.find(600 * MB)
