@@ -8,6 +8,8 @@ from torch import Tensor
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 _ROUNDS = 5
+_ROUNDS_ON_GRAM = (3, 2)  # With all five on one Gram matrix, rounding errors grow a hundredfold.
+_BLOCK_ROWS = 128
 _ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, so that one rate suits both
 
 
@@ -44,13 +46,40 @@ def _orthogonal_direction(
     matrix = gradient.lerp(state["mean"].lerp_(gradient, 1 - beta), beta).flatten(1)
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if is_tall else matrix) / matrix.norm().clamp(min=1e-7)
-    x = x.bfloat16() if in_bf16 else x
-    a, b, c = _NEWTON_SCHULZ
-    for _round in range(_ROUNDS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    if x.is_cpu and len(x) > _BLOCK_ROWS and not in_bf16:
+        for rounds in _ROUNDS_ON_GRAM:
+            x = _newton_schulz_factor(_symmetric_product(x, x), rounds) @ x
+    else:
+        x = x.bfloat16() if in_bf16 else x
+        a, b, c = _NEWTON_SCHULZ
+        for _round in range(_ROUNDS):
+            gram = x @ x.T
+            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     x *= _ADAM_STEP_SIZE * max(matrix.shape) ** 0.5
     return (x.T if is_tall else x).reshape(gradient.shape)
+
+
+def _newton_schulz_factor(gram: Tensor, rounds: int) -> Tensor:
+    """What those rounds multiply x by, from x @ x.T alone. It needs fp32, and halves the work."""
+    (a, b, c), total = _NEWTON_SCHULZ, None
+    for remaining in reversed(range(rounds)):
+        factor = _symmetric_product(gram, gram).mul_(c).add_(gram, alpha=b)
+        factor.diagonal().add_(a)
+        total = factor if total is None else _symmetric_product(factor, total)
+        if remaining:
+            gram = _symmetric_product(factor, _symmetric_product(factor, gram))
+    assert total is not None
+    return total
+
+
+def _symmetric_product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right.T, where that is symmetric: only its upper blocks are computed."""
+    product = left.new_empty(len(left), len(left))
+    for start in range(0, len(left), _BLOCK_ROWS):
+        end = start + _BLOCK_ROWS
+        product[start:end, start:] = left[start:end] @ right[start:].T
+        product[end:, start:end] = product[start:end, end:].T
+    return product
 
 
 def _adam_direction(gradient: Tensor, state: dict[str, Any], beta: float, beta2: float) -> Tensor:

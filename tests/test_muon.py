@@ -1,0 +1,25 @@
+"""Muon's cheaper iteration for large matrices, against the polynomial on their singular values."""
+
+import pytest
+import torch
+
+from lightning_tts.config.schema import OptimConfig
+from lightning_tts.optim.optimizers import make_optimizer
+
+SPECTRA = {"flat": lambda i: i**0, "falling": lambda i: i**-2, "rank 3": lambda i: 1.0 * (i <= 3)}
+
+
+@pytest.mark.parametrize("spectrum", SPECTRA)
+@pytest.mark.parametrize(("rows", "columns"), [(600, 260), (129, 400), (256, 256), (100, 300)])
+def test_a_step_maps_each_singular_value_through_the_five_rounds(rows, columns, spectrum):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(rows, columns).double(), full_matrices=False)
+    values = SPECTRA[spectrum](torch.arange(1.0, len(right) + 1)).double()
+    layer = torch.nn.Linear(columns, rows, bias=False)
+    torch.nn.init.zeros_(layer.weight).grad = (left * values @ right).float()
+    make_optimizer(layer, OptimConfig("muon", learning_rate=1.0)).step()
+    values /= values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    expected = -0.2 * max(rows, columns) ** 0.5 * (left * values @ right)
+    assert (layer.weight - expected).norm() < 2e-4 * expected.norm()
