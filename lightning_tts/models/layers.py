@@ -91,10 +91,11 @@ def ctc_losses(log_probs: Tensor, *tokens_and_lengths: Tensor, zero_infinity: bo
     """One loss a row of (batch, steps, symbols). The other arguments are `F.ctc_loss`'s."""
     # CTC's backward has no deterministic CUDA kernel.
     device = "cpu" if torch.are_deterministic_algorithms_enabled() else log_probs.device
-    tokens, num_steps, num_tokens = (x.to(device) for x in tokens_and_lengths)
+    tokens, *lengths = tokens_and_lengths
+    num_steps, num_tokens = torch.stack(lengths).tolist()  # As tensors, they cost more waits.
     losses = F.ctc_loss(
         log_probs.transpose(0, 1).to(device),
-        tokens,
+        tokens.to(device),
         num_steps,
         num_tokens,
         reduction="none",

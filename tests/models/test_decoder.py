@@ -1,11 +1,13 @@
 """The hand-written decoder against a plain loop that leaves its gradients to autograd."""
 
 import pytest
+import simulated_gpu
 import torch
 import torch.nn.functional as F
 
 from lightning_tts.models import cpu_matmul, layers
 from lightning_tts.models.dropout import Dropout, number_dropout_layers, position_keys
+from lightning_tts.models.tacotron2 import attention_steps
 from lightning_tts.models.tacotron2 import decoder as decoder_module
 from lightning_tts.models.tacotron2.decoder import Decoder
 from lightning_tts.models.tacotron2.settings import Tacotron2Config
@@ -67,18 +69,19 @@ def compare(
         decoder_dropout=0.3,
     )
     decoder = Decoder(config, MELS, r).to(device, dtype)
-    memory = torch.randn(BATCH, TOKENS, 16, dtype=dtype, device=device, requires_grad=True)
-    previous = torch.randn(BATCH, STEPS, MELS, dtype=dtype, device=device)
+    # Drawn on the CPU, so that every device gets the same case.
+    memory = torch.randn(BATCH, TOKENS, 16, dtype=dtype).to(device).requires_grad_()
+    previous = torch.randn(BATCH, STEPS, MELS, dtype=dtype).to(device)
     mask = layers.length_mask(torch.tensor([9, 4, 1], device=device), TOKENS)
     for name in ("_RUN_POSITIONS", "_RECOMPUTED_RUN_POSITIONS"):
         monkeypatch.setattr(decoder_module, name, BATCH * RUN_STEPS)
     number_dropout_layers(decoder)
-    keys = position_keys(None, previous)
+    keys = position_keys(None, previous.cpu()).to(device)
 
     def with_gradients(outputs):
         torch.manual_seed(1)
         sum(
-            (x.to(dtype) * torch.randn(x.shape, dtype=dtype, device=device)).sum() for x in outputs
+            (x.to(dtype) * torch.randn(x.shape, dtype=dtype).to(device)).sum() for x in outputs
         ).backward()
         results = [*outputs, memory.grad, *(weight.grad for weight in decoder.parameters())]
         memory.grad = None
@@ -101,6 +104,18 @@ def compare(
 @pytest.mark.parametrize("r", range(1, 8))
 def test_outputs_and_gradients_equal_the_plain_loop(monkeypatch, r, dropout, recompute):
     assert compare(monkeypatch, r=r, dropout=dropout, recompute=recompute) < 1e-10
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recompute", [False, True])
+@pytest.mark.parametrize(
+    ("r", "dropout", "group_steps"), [(1, True, 8), (2, False, 3), (3, True, 1)]
+)
+def test_a_gpus_fused_and_grouped_steps_equal_the_plain_loop(
+    monkeypatch, r, dropout, group_steps, recompute
+):
+    monkeypatch.setattr(attention_steps, "_MAX_GROUP_STEPS", group_steps)
+    assert compare(monkeypatch, r=r, dropout=dropout, recompute=recompute, device="cuda") < 1e-10
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])
@@ -142,6 +157,26 @@ def test_autocast_stays_close_to_the_plain_loop(
         "device": device,
     }
     assert 1e-6 < compare(monkeypatch, dropout=True, **options) < tolerance
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not simulated_gpu.IS_ACTIVE, reason="a simulated card does the counting")
+@pytest.mark.parametrize(("recompute", "max_kernels", "max_all"), [(False, 45, 75), (True, 65, 99)])
+def test_a_frame_asks_little_of_a_gpus_host(recompute, max_kernels, max_all):
+    from simulated_gpu.dispatch import counts, waits
+
+    decoder = Decoder(Tacotron2Config(encoder_dim=4, decoder_dim=4), MELS, 1).cuda()
+    memory, totals = torch.randn(32, TOKENS, 4, device="cuda"), []
+    for frames in (8, 8, 16):  # The first pass also makes what is kept.
+        previous = memory.new_zeros(32, frames, MELS)
+        counts.clear(), waits.clear()
+        with torch.autocast("cuda"):
+            start = decoder.start(memory, memory[..., 0].isfinite())
+            mels, *_ = decoder(previous, position_keys(None, previous), *start, recompute)
+        mels.sum().backward()
+        totals.append(torch.tensor([counts["kernels"], counts.total()]))
+    kernels, operators = (totals[2] - totals[1]) / 8
+    assert kernels <= max_kernels and operators <= max_all and not waits
 
 
 @pytest.mark.parametrize("probability", [0.1, 0.5])

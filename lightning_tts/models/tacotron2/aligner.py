@@ -35,7 +35,7 @@ def monotonic_posteriors(errors: Tensor, num_frames: Tensor, num_tokens: Tensor)
         # the posteriors.
         scores = F.pad(scores, (1, 0), value=_NEVER).requires_grad_()
         labels = torch.arange(1, tokens + 1, device=errors.device).repeat(batch, 1)
-        lengths = num_frames.clone(), num_tokens.clone()  # Autograd refuses inference tensors.
+        lengths = num_frames, num_tokens
         losses = ctc_losses(scores.log_softmax(dim=2), labels, *lengths, zero_infinity=True)
         (gradient,) = torch.autograd.grad(losses.sum(), scores)
     posteriors = (scores.detach().softmax(dim=2) - gradient)[..., 1:].clamp(min=0)

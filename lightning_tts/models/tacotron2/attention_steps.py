@@ -4,6 +4,7 @@ The backward is written by hand for the reason given in `lstm_steps`, and so tha
 which outweigh everything else that a step makes, are recomputed and never stored.
 """
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from lightning_tts.models.tacotron2 import lstm_steps
+
+# Steps x batch whose energies a GPU recomputes at once. A CPU takes one step, which stays in cache.
+_GROUP_POSITIONS, _MAX_GROUP_STEPS = 128, 8
+_softmax_backward = torch.ops.aten._softmax_backward_data.out
 
 
 class Source(NamedTuple):
@@ -40,17 +45,25 @@ class Source(NamedTuple):
         is_far = (offsets < -behind) | (offsets > ahead)
         return self._replace(blocked=self.blocked.masked_fill(is_far, -torch.inf))
 
-    def energies(self, padded_history: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns (batch, energies, tokens), and the windows that the location kernel saw."""
-        windows = padded_history.unfold(2, self.keys.shape[2], 1).flatten(1, 2)
-        energies = torch.bmm(self.location.expand(len(windows), -1, -1), windows)
-        return energies.add_(self.keys).add_(query[:, :, None]).sigmoid_(), windows
+    def windows(self, padded_history: Tensor) -> Tensor:
+        """What the location kernel sees: (rows, 2 * kernel, tokens)."""
+        return padded_history.unfold(2, self.keys.shape[2], 1).flatten(1, 2)
+
+    def energies(self, windows: Tensor, query: Tensor) -> Tensor:
+        """(batch, energies, tokens). If `query` has steps, their rows follow each other."""
+        energies = (self.keys + query.unsqueeze(-1)).flatten(0, -3)
+        return energies.baddbmm_(self.location.expand(len(windows), -1, -1), windows).sigmoid_()
 
     def weights(self, padded_history: Tensor, query: Tensor) -> Tensor:
         """(batch, 1, tokens), which sum to 1."""
-        energies, _ = self.energies(padded_history, query)
+        energies = self.energies(self.windows(padded_history), query)
         score = self.score.expand(len(query), 1, -1)
         return torch.baddbmm(self.blocked, score, energies).softmax(dim=2)
+
+
+def _is_sum(like: Tensor) -> Tensor:
+    """(2, 1): 0 for a history's last weights, and 1 for their running sum."""
+    return torch.arange(2, dtype=like.dtype, device=like.device)[:, None]
 
 
 class AttentionSteps(torch.autograd.Function):
@@ -70,13 +83,13 @@ class AttentionSteps(torch.autograd.Function):
         )
         histories = padded[..., source.margin : -source.margin]
         histories[0] = history
-        last, total = histories[:, :, :1], histories[:, :, 1:]
-        contexts = lstm.states[1:, :, None, lstm.width :]
-        for t in range(len(inputs)):
-            weights = source.weights(padded[t], F.linear(lstm.step(t), source.query))
-            last[t + 1] = weights
-            torch.add(total[t], weights, out=total[t + 1])
-            contexts[t] = torch.bmm(weights, source.memory)
+        contexts, to_query = lstm.states[1:, :, None, lstm.width :], source.query.T
+        history, is_sum = histories[0], _is_sum(cell)
+        steps = zip(lstm, padded[:-1], histories[1:], contexts, strict=True)
+        for hidden, padded_history, next_history, context in steps:
+            weights = source.weights(padded_history, hidden @ to_query)
+            history = torch.addcmul(weights, history, is_sum, out=next_history)
+            context.copy_(torch.bmm(weights, source.memory))
         ctx.save_for_backward(weight, padded, *source, *lstm.saved())
         ctx.dtype = inputs.dtype
         return lstm.states[1:], histories[1:], lstm.cells[-1].clone()
@@ -89,37 +102,66 @@ class AttentionSteps(torch.autograd.Function):
         weight, padded, *saved = ctx.saved_tensors
         source = Source(*saved[:6])
         lstm = lstm_steps.Backward(saved[6:], weight, ctx.dtype, d_states, d_cell)
-        steps, batch, _, tokens = d_histories.shape
+        _, batch, _, tokens = d_histories.shape
         margin, score = source.margin, source.score[:, None]
-        weights = padded[1:, :, :1, margin:-margin]
+        weights = padded[1:, :, :1, margin:-margin].contiguous()
         hiddens = lstm.states[1:, :, : lstm.width]
-        queries = hiddens @ source.query.T
-        d_hiddens = lstm.d_states[1:, :, : lstm.width]
         d_contexts = lstm.d_states[1:, :, None, lstm.width :]
+        energies = _EnergyGradients(source, padded[:-1], hiddens @ source.query.T)
         # `d_sums` below lacks the factor `score`. It is put into the small matrices that d_sums
         # meets, and into the gradients at the end, which saves a pass over the energies per step.
         to_hidden = source.query * score
         to_windows = (source.location * score).T.expand(batch, -1, -1)
-        d_keys, d_queries = torch.zeros_like(source.keys), torch.empty_like(queries)
-        d_location = padded.new_zeros(batch, *source.location.shape)
-        d_score = padded.new_zeros(batch, 1, len(score))
+        to_weights, is_sum = source.memory.mT, _is_sum(score)[..., None]
+        d_queries = torch.empty_like(energies.queries)
         d_history = padded.new_zeros(batch, 2, tokens)
-        for t in reversed(range(steps)):
-            d_history += d_histories[t]
-            d_weights = d_history.sum(dim=1, keepdim=True).baddbmm_(d_contexts[t], source.memory.mT)
-            d_logits = d_weights.mul_(weights[t])
-            d_logits.addcmul_(weights[t], d_logits.sum(dim=2, keepdim=True), value=-1)
-            energies, windows = source.energies(padded[t], queries[t])
-            d_score.baddbmm_(d_logits, energies.mT)
-            d_sums = energies.addcmul_(energies, energies, value=-1).mul_(d_logits)
-            d_keys += d_sums
-            d_location.baddbmm_(d_sums, windows.mT)
-            d_hiddens[t].addmm_(torch.sum(d_sums, dim=2, out=d_queries[t]), to_hidden)
-            d_windows, d_total = torch.bmm(to_windows, d_sums), d_history[:, 1]
-            d_history = F.fold(d_windows, (1, tokens), (1, 2 * margin + 1), 1, (0, margin))[:, :, 0]
-            d_history[:, 1].add_(d_total)
-            lstm.step(t)
+        d_image = d_history[:, :, None]  # as `fold` gives it
+        steps = lstm_steps.backwards(d_histories, d_contexts, weights, d_queries)
+        for d_hidden, (slopes, d_logits), step in zip(lstm, energies, steps, strict=True):
+            d_own_history, d_context, own_weights, d_query = step
+            d_weights = d_history.add_(d_own_history).sum(dim=1, keepdim=True)
+            d_weights.baddbmm_(d_context, to_weights)
+            _softmax_backward(d_weights, own_weights, 2, weights.dtype, grad_input=d_logits)
+            d_sums = slopes.mul_(d_logits)
+            d_hidden.addmm_(torch.sum(d_sums, dim=2, out=d_query), to_hidden)
+            d_windows = torch.bmm(to_windows, d_sums)
+            by_location = F.fold(d_windows, (1, tokens), (1, 2 * margin + 1), 1, (0, margin))
+            torch.addcmul(by_location, d_image, is_sum, out=d_image)
         d_memory = weights[:, :, 0].permute(1, 2, 0) @ d_contexts[:, :, 0].transpose(0, 1)
         d_query = d_queries.flatten(0, 1).T @ hiddens.flatten(0, 1)
-        d_source = d_memory, d_keys * score, None, d_query * score, d_location.sum(dim=0) * score
-        return *lstm.gradients(), d_history, *d_source, d_score.sum(dim=(0, 1))
+        d_location, d_score = energies.d_location.sum(dim=0), energies.d_score.sum(dim=(0, 1))
+        d_source = d_memory, energies.d_keys * score, None, d_query * score, d_location * score
+        return *lstm.gradients(), d_history, *d_source, d_score
+
+
+class _EnergyGradients:
+    """Recomputes the energies, and sums the gradients that no earlier step needs.
+
+    Neither depends on the step before, so a group of steps shares each operator.
+    """
+
+    def __init__(self, source: Source, padded_histories: Tensor, queries: Tensor) -> None:
+        self.source, self.padded_histories, self.queries = source, padded_histories, queries
+        batch = len(source.keys)
+        wanted = min(_GROUP_POSITIONS // batch, _MAX_GROUP_STEPS) if queries.is_cuda else 1
+        self.group_steps = max(wanted, 1)
+        self.d_keys = torch.zeros_like(source.keys)
+        self.d_location = queries.new_zeros(self.group_steps * batch, *source.location.shape)
+        self.d_score = queries.new_zeros(self.group_steps * batch, 1, len(source.score))
+
+    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+        """From the last step: the sigmoid's slopes, and a buffer for the logits' gradient.
+
+        The caller fills the buffer, and multiplies the slopes by it in place.
+        """
+        groups = (x.split(self.group_steps) for x in (self.padded_histories, self.queries))
+        for padded, queries in reversed(list(zip(*groups, strict=True))):
+            windows = self.source.windows(padded.flatten(0, 1))
+            energies, rows = self.source.energies(windows, queries), len(windows)
+            d_sums = torch.addcmul(energies, energies, energies, value=-1)
+            d_logits = energies.new_empty(rows, 1, energies.shape[2])
+            by_step = [x.unflatten(0, (len(queries), -1)) for x in (d_sums, d_logits)]
+            yield from lstm_steps.backwards(*by_step)
+            self.d_score[:rows].baddbmm_(d_logits, energies.mT)
+            self.d_location[:rows].baddbmm_(d_sums, windows.mT)
+            self.d_keys += by_step[0].sum(dim=0) if len(queries) > 1 else d_sums

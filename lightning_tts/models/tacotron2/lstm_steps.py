@@ -5,8 +5,12 @@ what depends on the step before, and weight gradients are one product for the wh
 
 Tensors are time-major. The gates are ordered output, input, forget, candidate: the first three
 share a sigmoid and the last three a gradient.
+
+On a GPU, a step takes as long as the host needs to issue its operators, views included. So the
+loops slice their buffers beforehand, and iterate over them, which makes every step's view at once.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -28,8 +32,8 @@ class StepProduct:
         self.is_packed = steps >= _MIN_PACKED_STEPS and cpu_matmul.suits_onednn(rows, self.weight)
         if self.is_packed:
             self.weight = cpu_matmul.packed(self.weight, rows)
-        elif self.has_few_rows:
-            self.weight = self.weight.contiguous()
+        else:
+            self.weight = self.weight.contiguous() if self.has_few_rows else self.weight.T
 
     def add_to(self, total: Tensor, x: Tensor) -> None:
         if self.is_packed:
@@ -37,10 +41,15 @@ class StepProduct:
         elif self.has_few_rows:
             product = cpu_matmul.few_rows_product(x, self.weight)
             total.view_as(product).add_(product)
-        elif x.dtype == self.weight.dtype:
-            total.addmm_(x, self.weight.T)
+        elif total.dtype == self.weight.dtype:
+            total.addmm_(x, self.weight)
         else:
-            total.add_(x.to(self.weight.dtype) @ self.weight.T)
+            total.add_(x.to(self.weight.dtype) @ self.weight)
+
+
+def backwards(*buffers: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Each step's row of every buffer, from the last step to the first."""
+    return reversed(list(zip(*buffers, strict=True)))
 
 
 def after(first: Tensor, steps: int) -> Tensor:
@@ -59,19 +68,40 @@ class Forward:
     def __init__(self, inputs: Tensor, weight: Tensor, state: Tensor, cell: Tensor, keep: Tensor):
         self.width = cell.shape[1]
         self.keep = cell.new_ones(()).expand(len(inputs), *cell.shape) if keep is None else keep
-        self.product = StepProduct(weight, len(inputs), len(cell), inputs.dtype)
-        self.gates = inputs.to(weight.dtype, copy=True)
-        self.states, self.cells = after(state, len(inputs)), after(cell, len(inputs))
+        self.states, self._given = after(state, len(inputs)), (inputs, weight, cell)
 
-    def step(self, t: int) -> Tensor:
-        gates = self.gates[t]
-        self.product.add_to(gates, self.states[t])
-        gates[:, : 3 * self.width].sigmoid_()
-        output, write, forget, candidate = gates.chunk(4, dim=1)
-        cell = torch.mul(forget, self.cells[t], out=self.cells[t + 1])
-        cell.addcmul_(write, candidate.tanh_())
-        hidden = self.states[t + 1, :, : self.width]
-        return torch.mul(cell.tanh().mul_(output), self.keep[t], out=hidden)
+    def __iter__(self) -> Iterator[Tensor]:
+        """Each step's hidden vector. The caller fills in the rest of that state before the next."""
+        outputs = (self._fused if self.states.is_cuda else self._unfused)(*self._given)
+        hiddens = self.states[1:, :, : self.width]
+        for output, keep, hidden in zip(outputs, self.keep, hiddens, strict=True):
+            yield torch.mul(output, keep, out=hidden)
+
+    def _unfused(self, inputs: Tensor, weight: Tensor, cell: Tensor) -> Iterator[Tensor]:
+        product = StepProduct(weight, len(inputs), len(cell), inputs.dtype)
+        self.gates, self.cells = inputs.to(weight.dtype, copy=True), after(cell, len(inputs))
+        parts = self.gates, self.gates[..., : 3 * self.width], *self.gates.chunk(4, dim=2)
+        steps = zip(self.states[:-1], self.cells[1:], *parts, strict=True)
+        for state, next_cell, gates, first_three, output, write, forget, candidate in steps:
+            product.add_to(gates, state)
+            first_three.sigmoid_()
+            cell = torch.mul(forget, cell, out=next_cell).addcmul_(write, candidate.tanh_())
+            yield cell.tanh().mul_(output)
+
+    def _fused(self, inputs: Tensor, weight: Tensor, cell: Tensor) -> Iterator[Tensor]:
+        """With the kernel of `nn.LSTMCell`, which has the output gate last."""
+        dtype, matrix = inputs.dtype, weight.to(inputs.dtype).roll(-self.width, 0).T
+        gates, cells = [], [cell]
+        for x, state in zip(inputs.roll(-self.width, 2).to(cell), self.states[:-1], strict=True):
+            from_state = (state.to(dtype) @ matrix).to(cell)
+            output, cell, activated = torch.ops.aten._thnn_fused_lstm_cell(x, from_state, cell)
+            gates.append(activated)
+            cells.append(cell)
+            yield output
+        del matrix, x  # The copies below need their room.
+        self.gates, self.cells = torch.stack(gates), torch.stack(cells)
+        gates.clear()
+        self.gates = self.gates.roll(self.width, 2)
 
     def saved(self) -> tuple[Tensor, ...]:
         return self.gates, self.states, self.cells, self.keep
@@ -95,28 +125,41 @@ class Backward:
         # Every factor that does not depend on a later step is worked out for all steps at once.
         output, write, self.forget, candidate = gates.chunk(4, dim=2)
         squashed = cells[1:].tanh()
-        self.d_gates = torch.addcmul(gates, gates, gates, value=-1)  # the sigmoid's slope
-        by_output, by_write, by_forget, by_candidate = self.d_gates.chunk(4, dim=2)
+        self.factors = torch.addcmul(gates, gates, gates, value=-1)  # the sigmoid's slope
+        by_output, by_write, by_forget, by_candidate = self.factors.chunk(4, dim=2)
         by_output.mul_(squashed).mul_(keep)
         by_write.mul_(candidate)
         by_forget.mul_(cells[:-1])
         torch.addcmul(write, write * candidate, candidate, value=-1, out=by_candidate)
         self.hidden_to_cell = squashed.square_().neg_().add_(1).mul_(output).mul_(keep)
+        is_mixed = dtype != gates.dtype
+        self.d_gates = torch.empty_like(gates, dtype=dtype) if is_mixed else self.factors
 
-    def step(self, t: int) -> None:
-        d_hidden, d_gates = self.d_states[t + 1, :, : self.width], self.d_gates[t]
-        self.d_cell.addcmul_(d_hidden, self.hidden_to_cell[t])
-        d_gates[:, : self.width].mul_(d_hidden)
-        d_gates[:, self.width :].unflatten(1, (3, -1)).mul_(self.d_cell[:, None])
-        self.d_cell.mul_(self.forget[t])
-        self.product.add_to(self.d_states[t], d_gates)
+    def __iter__(self) -> Iterator[Tensor]:
+        """Each step's `d_hidden`, which the caller may add to before the step is taken."""
+        d_cell, for_three_gates = self.d_cell, self.d_cell[:, None]
+        d_hiddens = self.d_states[1:, :, : self.width]
+        steps = backwards(self.d_states[:-1], d_hiddens, self.hidden_to_cell, self.forget)
+        gates = backwards(self.d_gates, *self._split(self.d_gates), *self._split(self.factors))
+        for (d_state, d_hidden, to_cell, forget), parts in zip(steps, gates, strict=True):
+            yield d_hidden
+            d_gates, d_output, d_others, by_output, by_others = parts
+            d_cell.addcmul_(d_hidden, to_cell)
+            torch.mul(by_output, d_hidden, out=d_output)
+            torch.mul(by_others, for_three_gates, out=d_others)
+            d_cell.mul_(forget)
+            self.product.add_to(d_state, d_gates)
+
+    def _split(self, gates: Tensor) -> tuple[Tensor, Tensor]:
+        """The output gate, and the other three on an axis of their own."""
+        return gates[..., : self.width], gates[..., self.width :].unflatten(2, (3, -1))
 
     def gradients(self) -> tuple[Tensor | None, ...]:
         """For the arguments of `Forward`, in order."""
-        del self.product  # it may hold a copy of the weight, and the gradient is as large
-        d_gates, states = self.d_gates.to(self.dtype), self.states[:-1].to(self.dtype)
-        d_weight = cpu_matmul.weight_gradient(d_gates.flatten(0, 1), states.flatten(0, 1))
-        return d_gates, d_weight, self.d_states[0].clone(), self.d_cell, None
+        del self.product, self.factors  # The first may hold a copy of the weight.
+        states = self.states[:-1].to(self.dtype)
+        d_weight = cpu_matmul.weight_gradient(self.d_gates.flatten(0, 1), states.flatten(0, 1))
+        return self.d_gates, d_weight, self.d_states[0].clone(), self.d_cell, None
 
 
 class LSTMSteps(torch.autograd.Function):
@@ -125,8 +168,8 @@ class LSTMSteps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
         lstm = Forward(inputs, weight, *rest)
-        for t in range(len(inputs)):
-            lstm.step(t)
+        for _ in lstm:
+            pass
         ctx.save_for_backward(weight, *lstm.saved())
         ctx.dtype = inputs.dtype
         return lstm.states[1:], lstm.cells[-1].clone()
@@ -136,6 +179,6 @@ class LSTMSteps(torch.autograd.Function):
     def backward(ctx: Any, d_states: Tensor, d_cell: Tensor) -> tuple[Tensor | None, ...]:
         weight, *saved = ctx.saved_tensors
         lstm = Backward(saved, weight, ctx.dtype, d_states, d_cell)
-        for t in reversed(range(len(d_states))):
-            lstm.step(t)
+        for _ in lstm:
+            pass
         return lstm.gradients()
