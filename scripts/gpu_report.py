@@ -24,11 +24,14 @@ import torch
 
 from lightning_tts import train_recipe
 from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.devices import choose_device, choose_precision
 from lightning_tts.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
-HAS_GPU = torch.cuda.is_available()
+DEVICE = choose_device(None)
+HAS_GPU = DEVICE.type == "cuda"
 LIMIT_MB, STEPS, TOLERANCE = 1024, 3, 1e-3
+FP16_STEPS = 12  # The first few may overflow while the scaler finds its scale.
 BALLAST_VARIABLE = "GPU_REPORT_BALLAST"
 
 
@@ -40,7 +43,7 @@ def train_with_ballast() -> None:
         def on_train_batch_end(self, trainer: pl.Trainer, module: pl.LightningModule, *_) -> None:
             if trainer.global_step == 1:
                 torch.cuda.empty_cache()
-                room = module.budget_bytes - torch.cuda.memory_allocated()
+                room = module.budget_bytes - torch.cuda.memory_allocated(module.device)
                 size = int(0.7 * room) if HAS_GPU else 1
                 self.held = torch.empty(size, dtype=torch.uint8, device=module.device)
 
@@ -98,10 +101,13 @@ class Checks:
         lines = [line for line in run.metrics.read() if line["split"] == "train"]
         if any(line.get("skipped") for line in lines):
             raise RuntimeError("an update was skipped")
+        if all(line.get("overflow") for line in lines):
+            raise RuntimeError("every update overflowed in fp16, and was dropped")
         return [line["loss"] for line in lines]
 
     def precision(self, recipe: str, name: str) -> str:
-        losses = self.losses(self.train(recipe, f"trainer.precision={name}"))
+        steps = f"trainer.max_steps={FP16_STEPS if name == '16' else STEPS}"
+        losses = self.losses(self.train(recipe, f"trainer.precision={name}", steps))
         return f"losses {' '.join(f'{x:.4f}' for x in losses)}"
 
     def compared(self, *settings: str, ballast: bool = False) -> tuple[RunFolder, str]:
@@ -134,7 +140,7 @@ class Checks:
             "The memory limit": self.limit,
             "A real memory error": self.retry,
         }
-        has_bf16 = not HAS_GPU or torch.cuda.get_device_capability()[0] >= 8
+        has_bf16 = not HAS_GPU or choose_precision("auto", DEVICE) == "bf16-mixed"
         for recipe in self.corpora:
             for name in ["bf16"] * has_bf16 + ["16"]:
                 checks[f"{recipe} in {name}"] = partial(self.precision, recipe, name)
@@ -147,7 +153,7 @@ def main() -> None:
     parser.add_argument("--recogniser", type=Path, default=SAMPLE_DIR / "an4")
     parser.add_argument("-o", "--output", type=Path, default=Path("gpu-report.txt"))
     args = parser.parse_args()
-    lines = [torch.cuda.get_device_name() if HAS_GPU else "No GPU: a rehearsal on the CPU"]
+    lines = [torch.cuda.get_device_name(DEVICE) if HAS_GPU else "No GPU: a rehearsal on the CPU"]
     print(lines[0])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         corpora = {"ljspeech": args.voice.resolve(), "an4": args.recogniser.resolve()}

@@ -121,14 +121,9 @@ attention_window = click.option(
 
 
 def working_devices(count: int | None = None) -> list[str]:
-    import torch
+    from lightning_tts.devices import choose_devices
 
-    from lightning_tts.launch.devices import choose_devices, require_working_card
-
-    names = choose_devices(count or 1)
-    for name in names:
-        require_working_card(torch.device(name))
-    return names
+    return choose_devices(count or 1)
 
 
 def print_json(result: Any) -> None:

@@ -60,8 +60,9 @@ def train(
         if not placement:  # They import their libraries while we import ours and read the corpus.
             ranks = stack.enter_context(waiting_ranks(entrypoint.rank_command(), devices or 1))
         with paused_gc():
+            from lightning_tts.devices import choose_devices
             from lightning_tts.launch import start
-            from lightning_tts.launch.devices import choose_devices, device_for
+            from lightning_tts.launch.devices import device_for
 
         names = (
             [device_for(placement, accelerator)]
@@ -128,17 +129,12 @@ def plan(
     """Tell what fits in memory and how fast it goes; trains nothing."""
     config = load_config(_entrypoint(recipe).recipe, presets, overrides)
 
-    import torch
-
-    from lightning_tts.launch.devices import choose_devices, require_working_card
     from lightning_tts.launch.start import sample_notice
     from lightning_tts.training.plan import format_plan, make_plan
 
-    device = torch.device(choose_devices(1, config.trainer.accelerator)[0])
-    require_working_card(device)
     for line in sample_notice(config):
         click.echo(line, err=True)
-    result = make_plan(config, device, devices or config.trainer.devices or 1, card)
+    result = make_plan(config, devices or config.trainer.devices or 1, card)
     if as_json:
         options.print_json(result)
     if not result["fits"]:

@@ -16,8 +16,13 @@ import torch.distributed as dist
 import torch.nn.functional as F
 
 from lightning_tts.config.units import format_bytes
+from lightning_tts.devices import (
+    AUTOCAST_TYPES,
+    choose_precision,
+    require_working_card,
+    survey_cards,
+)
 from lightning_tts.errors import UserError, first_line
-from lightning_tts.launch.devices import choose_precision, require_working_card, unusable_card
 from lightning_tts.launch.group import join_group, reduces_through_host
 from lightning_tts.launch.placement import STORE_VARIABLE, Placement
 from lightning_tts.log import logger
@@ -35,18 +40,20 @@ def examine() -> bool:
         f"lightning-tts {__version__}, Python {platform.python_version()}, {platform.platform()}"
     )
     logger.info(", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
-    problem = unusable_card(torch.cuda.device_count())
-    logger.info(problem or f"torch's CUDA: {torch.version.cuda or 'none'}")
-    gpus = [] if problem else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    results = [problem is None, _attempt("import torchaudio and lhotse", _import_libraries)]
+    gpus, problems = survey_cards()
+    logger.info("\n".join([f"torch's CUDA: {torch.version.cuda or 'none'}", *problems]))
+    results = [
+        bool(gpus or not problems),
+        _attempt("import torchaudio and lhotse", _import_libraries),
+    ]
     for device in map(torch.device, gpus or ["cpu"]):
         free, total = map(format_bytes, free_and_total_bytes(device))
         name = torch.cuda.get_device_name(device) if gpus else f"{torch.get_num_threads()} threads"
         precision = choose_precision("auto", device)
         logger.info(f"{device} ({name}): {free} free of {total}; trains in {precision}")
         results.append(_attempt("kernels", partial(require_working_card, device)))
-        for title, trial in [("convolution", _convolution), ("LSTM", _lstm), ("CTC", _ctc)]:
-            results.append(_attempt(title, partial(_compare_with_cpu, trial, device)))
+        for title, trial in _TRIALS.items():
+            results.append(_attempt(title, partial(_compare_with_cpu, trial, device, precision)))
     devices = gpus if len(gpus) > 1 else ["cpu", "cpu"]
     results.append(_attempt(f"all-reduce on {', '.join(devices)}", lambda: _all_reduce(devices)))
     return all(results)
@@ -67,6 +74,8 @@ def _attempt(title: str, trial: Callable[[], None]) -> bool:
 def explain(error: Exception) -> str:
     if is_out_of_memory(error):
         return "The device has almost no free memory. Close other programs that use it."
+    if isinstance(error, FloatingPointError):
+        return "Update the driver. If half precision failed, train with trainer.precision=32."
     if isinstance(error, TimeoutError):
         return "The ranks cannot reach each other. Try NCCL_P2P_DISABLE=1, and check the firewall."
     if re.search("cudnn|unable to find an engine", str(error).lower()):
@@ -89,20 +98,31 @@ def _lstm(x: torch.Tensor) -> torch.Tensor:
     return torch.nn.LSTM(x.shape[2], 8).to(x.device)(x)[0].square().mean()
 
 
+def _lstm_cell(x: torch.Tensor) -> torch.Tensor:
+    return torch.nn.LSTMCell(x.shape[2], 8).to(x.device)(x.flatten(0, 1))[0].square().mean()
+
+
 def _ctc(x: torch.Tensor) -> torch.Tensor:
     steps, batch, _ = x.shape
     tokens = torch.ones(batch, 1, dtype=torch.long, device=x.device)
     return F.ctc_loss(x.log_softmax(2), tokens, [steps] * batch, [1] * batch)  # type: ignore[arg-type]
 
 
-def _compare_with_cpu(trial: Callable[[torch.Tensor], torch.Tensor], device: torch.device) -> None:
+_TRIALS = {"convolution": _convolution, "LSTM": _lstm, "LSTM cell": _lstm_cell, "CTC": _ctc}
+
+
+def _compare_with_cpu(
+    trial: Callable[[torch.Tensor], torch.Tensor], device: torch.device, precision: str
+) -> None:
     gradients = []
-    for place in (torch.device("cpu"), device):
+    for place, dtype in [(torch.device("cpu"), None), (device, AUTOCAST_TYPES.get(precision))]:
         torch.manual_seed(0)
         x = torch.randn(12, 4, 16, requires_grad=True)
-        gradients.append(torch.autograd.grad(trial(x.to(place)), x)[0])
+        with torch.autocast(place.type, dtype, enabled=dtype is not None):
+            loss = trial(x.to(place))
+        gradients.append(torch.autograd.grad(loss, x)[0])
     if not (gradients[0] - gradients[1]).norm() <= 0.02 * gradients[0].norm():
-        raise RuntimeError("the gradient differs from the CPU's")
+        raise FloatingPointError(f"the gradient in {precision} differs from the CPU's")
 
 
 def _all_reduce(devices: list[str]) -> None:

@@ -6,11 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
-
 from lightning_tts.config.loading import SAMPLE_DIR
+from lightning_tts.devices import survey_cards
 from lightning_tts.errors import RunError
-from lightning_tts.launch.devices import choose_devices
 from lightning_tts.log import logger
 from lightning_tts.runs.folder import RunFolder
 
@@ -21,7 +19,7 @@ _TOLERANCE = 1e-3
 
 def drill() -> bool:
     """Print the two runs side by side. Returns whether they agree."""
-    num_devices = 1 if torch.cuda.device_count() == 1 else len(choose_devices(2))
+    num_devices = 1 if len(survey_cards()[0]) == 1 else 2
     last = num_devices - 1
     faults = f"oom-forward@3:{last},oom-backward@5:{last},kill@10:{last}"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -2,16 +2,17 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from lightning_tts.config.pretrained import config_of, describe_model
 from lightning_tts.config.rules import canonical_language, check_config
+from lightning_tts.devices import choose_device, require_working_card
 from lightning_tts.errors import UserError
 from lightning_tts.files import require_new_folder
-from lightning_tts.memory.budget import claim_memory
+from lightning_tts.memory.budget import capped, memory_budget
 from lightning_tts.memory.failures import on_device_or_cpu
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
 from lightning_tts.model_files.description import damaged
@@ -96,20 +97,34 @@ def export_model(model: LoadedModel, target: Path) -> Path:
     return target
 
 
+class _CappedBatcher(MicroBatcher):
+    """Caps a GPU only while it works, since the process may be someone else's."""
+
+    def __init__(self, limits: Limits, device: torch.device, activation_bytes: int | None) -> None:
+        super().__init__(limits)
+        self._cap = device, activation_bytes
+
+    def run(self, *args: Any, **kwargs: Any) -> list[Any]:
+        with capped(*self._cap):
+            return super().run(*args, **kwargs)
+
+
 def _place(
     task: Task, network: nn.Module, wanted: str | torch.device | None, memory_limit: str | None
 ) -> MicroBatcher:
-    device = torch.device(wanted or ("cuda:0" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
-
-    def settle(on: torch.device) -> int:
-        budget = claim_memory(memory_limit if on == device else None, on)
-        network.to(on)  # after the claim, which must count the weights' room as free
-        return budget
-
-    budget = on_device_or_cpu(device, settle)
-    spare = budget - sum(weight.nbytes for weight in network.parameters())
-    frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
+    device = choose_device(wanted)
     # Of a user's own model, we know neither the memory nor whether padding changes its output.
-    return MicroBatcher(Limits(frames, frames, max_rows=math.inf if is_built_in(type(task)) else 1))
+    max_rows = math.inf if is_built_in(type(task)) else 1
+
+    def settle(on: torch.device) -> MicroBatcher:
+        require_working_card(on)
+        limit = memory_limit if on == device else None
+        budget = memory_budget(limit, on)  # before the move, so that the weights' room is free
+        with capped(on, budget if limit else None):
+            network.to(on)
+        spare = budget - sum(weight.nbytes for weight in network.parameters())
+        frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
+        limits = Limits(frames, frames, max_rows=max_rows)
+        return _CappedBatcher(limits, on, spare if limit else None)
+
+    return on_device_or_cpu(device, settle)

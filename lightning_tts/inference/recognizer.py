@@ -69,7 +69,7 @@ class Recognizer:
         Args:
             path: A run folder, a saved model's folder, a `.ckpt` file, or the name or folder of a
                 Hugging Face CTC model of the wav2vec2 family.
-            device: Such as "cpu" or "cuda:1". By default a GPU if there is one.
+            device: Such as "cpu" or "cuda:1". By default a GPU, if torch can use one.
             memory_limit: Such as "1GB".
             search: Beam search. By default decoding is greedy.
             checkpoint: Of a run: "last", "best", "average" or as in "average:5".

@@ -57,7 +57,7 @@ class Voice:
         Args:
             path: "english-small", a run folder, a saved model's folder, a `.ckpt` file, or a
                 Tacotron2 file of NVIDIA's or torchaudio's.
-            device: Such as "cpu" or "cuda:1". By default a GPU if there is one.
+            device: Such as "cpu" or "cuda:1". By default a GPU, if torch can use one.
             memory_limit: Such as "1GB".
             vocoder: A HiFi-GAN generator's file, "hifigan-ljspeech", "hifigan-universal" or
                 "griffin-lim". By default the one bundled with the voice, or else Griffin-Lim.

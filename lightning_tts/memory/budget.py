@@ -1,6 +1,7 @@
 """How many bytes one device may use."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -10,14 +11,13 @@ from lightning_tts.config.units import AUTO, MB, format_bytes, parse_memory
 from lightning_tts.errors import warn
 
 CUDA_CONTEXT_BYTES = 424 * MB  # an allowance for the context and its libraries; not torch's to cap
-_CUDA_HEADROOM = 0.92  # for NCCL, and for kernels that load later
+CUDA_HEADROOM = 0.92  # for NCCL, and for kernels that load later
 _CPU_HEADROOM = 0.6  # malloc holds up to 1.4 times what tensors need, and the loader needs some
 # For each version of cgroups: folder, limit, usage, and the page cache within that usage.
 _CGROUPS = [
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 ]
-_caps_bytes: dict[torch.device, int] = {}  # what `claim_memory` has set
 
 
 def container_memory(
@@ -53,23 +53,21 @@ def free_and_total_bytes(device: torch.device) -> tuple[int, int]:
 
 def spare_bytes(device: torch.device) -> int:
     """What this process could still allocate."""
-    free, _ = free_and_total_bytes(device)
-    if device in _caps_bytes:
-        return min(free, _caps_bytes[device] - torch.cuda.memory_reserved(device))
-    return free
+    free, total = free_and_total_bytes(device)
+    if device.type != "cuda":
+        return free
+    cap = int(total * torch.cuda.get_per_process_memory_fraction(device))
+    return min(free, cap - torch.cuda.memory_reserved(device))
 
 
-def claim_memory(
+def memory_budget(
     limit: str | None, device: torch.device, index: int = 0, num_processes: int = 1
 ) -> int:
-    """Resolve `memory.limit` to bytes for the `index`th of a machine's `num_processes`.
-
-    On a GPU, any limit but None also caps the whole process.
-    """
+    """Resolve `memory.limit` to bytes for the `index`th of a machine's `num_processes`."""
     free, total = free_and_total_bytes(device)
     if device.type == "cpu":
         free, total = free // num_processes, total // num_processes
-    allowed = int(free * (_CUDA_HEADROOM if device.type == "cuda" else _CPU_HEADROOM))
+    allowed = int(free * (CUDA_HEADROOM if device.type == "cuda" else _CPU_HEADROOM))
     if limit not in (None, AUTO):
         parts = str(limit).split(",")
         if len(parts) > num_processes and index == 0:
@@ -81,11 +79,39 @@ def claim_memory(
                 f"{device}. It is lowered to {format_bytes(allowed)}."
             )
         allowed = wanted if wanted <= free else allowed
-    if device.type == "cuda" and limit is not None:
-        # Past a full card, Windows' driver spills into system memory and crawls.
-        torch.cuda.set_per_process_memory_fraction(allowed / total, device)
-        _caps_bytes[device] = allowed
     return allowed
+
+
+def claim_memory(
+    limit: str | None, device: torch.device, index: int = 0, num_processes: int = 1
+) -> int:
+    """`memory_budget`. On a GPU, any limit but None also caps the whole process from now on."""
+    allowed = memory_budget(limit, device, index, num_processes)
+    if device.type == "cuda" and limit is not None:
+        _cap(device, allowed)
+    return allowed
+
+
+@contextmanager
+def capped(device: torch.device, more_bytes: float | None) -> Iterator[None]:
+    """Within, the process may take this much more of a GPU, if it is free. None changes nothing."""
+    if device.type != "cuda" or more_bytes is None:
+        yield
+        return
+    before = torch.cuda.get_per_process_memory_fraction(device)
+    torch.cuda.empty_cache()
+    free, _ = free_and_total_bytes(device)
+    _cap(device, torch.cuda.memory_reserved(device) + min(max(more_bytes, 0), free))
+    try:
+        yield
+    finally:
+        torch.cuda.set_per_process_memory_fraction(before, device)
+
+
+def _cap(device: torch.device, num_bytes: float) -> None:
+    # Past a full card, Windows' driver spills into system memory and crawls.
+    _, total = free_and_total_bytes(device)
+    torch.cuda.set_per_process_memory_fraction(min(num_bytes / total, 1.0), device)
 
 
 def bytes_in_use(device: torch.device) -> int:

@@ -31,7 +31,9 @@ _OUT_OF_MEMORY = re.compile(
 )
 # Lack of memory, or a cuDNN that does not match torch or the card.
 _AMBIGUOUS = re.compile(r"unable to find an engine|CUDNN_STATUS_NOT_INITIALIZED")
-_CUDNN_REFUSAL = re.compile(r"CUDNN_STATUS_(BAD_PARAM|NOT_SUPPORTED|SUBLIBRARY)")
+_CUDNN_REFUSAL = re.compile(
+    r"CUDNN_STATUS_(BAD_PARAM|NOT_SUPPORTED|SUBLIBRARY)|cuDNN version.*(incompat|not compatible)"
+)
 _SPARE_BYTES = 512 * MB
 # After one of these, every later call in the process fails, whatever its message says.
 _DEAD_CONTEXT = re.compile(
@@ -71,8 +73,8 @@ def give_up_cudnn(error: BaseException) -> str | None:
     with suppress(RuntimeError):  # Asking raises, if it is not the one that torch was built with.
         version = str(torch.backends.cudnn.version())
     return (
-        f"{first_line(error)}. Trying again without cuDNN, which is slower. This is usually a "
-        f"mismatch of libraries: torch {torch.__version__}, CUDA {torch.version.cuda}, "
+        f"{first_line(error).rstrip('. ')}. Trying again without cuDNN, which is slower. This is "
+        f"usually a mismatch of libraries: torch {torch.__version__}, CUDA {torch.version.cuda}, "
         f"cuDNN {version}. `lightning-tts doctor` checks them."
     )
 

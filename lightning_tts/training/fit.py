@@ -15,10 +15,11 @@ from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
 from lightning_tts.config.units import AUTO, parse_batch_limit
 from lightning_tts.corpora.prepared import PreparedCorpus
+from lightning_tts.devices import require_working_card
 from lightning_tts.diagnostics.drill import FAULTS_VARIABLE
 from lightning_tts.errors import UserError, warn
 from lightning_tts.gc_pause import paused_gc
-from lightning_tts.launch.devices import agree_on_precision, require_working_card
+from lightning_tts.launch.devices import agree_on_precision
 from lightning_tts.launch.entrypoint import Entrypoint
 from lightning_tts.launch.group import gather, join_group
 from lightning_tts.launch.heartbeat import Heartbeat, follow_parent

@@ -12,7 +12,6 @@ from lightning_tts.models.layers import same_graph, seed_torch
 from lightning_tts.tasks import Task
 
 Losses = dict[str, Tensor]
-AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}  # by precision
 
 
 class MicroStep(NamedTuple):

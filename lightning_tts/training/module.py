@@ -25,6 +25,7 @@ from lightning_tts.config.units import format_bytes
 from lightning_tts.data.dataset import Shard
 from lightning_tts.data.examples import Example, collate
 from lightning_tts.data.sampler import EpochStart
+from lightning_tts.devices import AUTOCAST_TYPES, require_working_card
 from lightning_tts.errors import RunError, UserError, warn
 from lightning_tts.files import digest
 from lightning_tts.launch.group import gather, rank_and_world_size
@@ -51,7 +52,7 @@ from lightning_tts.text.symbols import Symbols
 from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
 from lightning_tts.training.datamodule import SpeechDataModule
 from lightning_tts.training.gradients import FixedPointSum, GradientSum, clip_gradients
-from lightning_tts.training.micro_step import AUTOCAST_TYPES, Losses, MicroStep
+from lightning_tts.training.micro_step import Losses, MicroStep
 from lightning_tts.training.position import set_position
 from lightning_tts.training.strategies import SpeechDDPStrategy
 
@@ -159,6 +160,7 @@ class SpeechModule(pl.LightningModule):
     def _find_limits(self, data: SpeechDataModule) -> None:
         trainer: Any = self.trainer
         device = trainer.strategy.root_device
+        require_working_card(device)
         budget = claim_memory(self.memory_limit, device, trainer.local_rank, trainer.num_devices)
         search = MicroBatchFinder(
             self.micro_step._replace(device=device),
@@ -241,7 +243,7 @@ class SpeechModule(pl.LightningModule):
         divisor = self.task.loss_divisor(update.utterances)
         sums = self._accumulate_gradients(shard.examples, divisor)
 
-        own = [{name: x.item() for name, x in part.items()} for part in sums]
+        own = [dict(zip(x, torch.stack(list(x.values())).tolist(), strict=True)) for x in sums]
         by_rank, unusable = zip(*gather((own, set(shard.unusable))), strict=True)
         self.unreadable_seconds |= {
             u.id: u.duration for u in update.utterances if any(u.id in ids for ids in unusable)
@@ -261,7 +263,7 @@ class SpeechModule(pl.LightningModule):
             "micro_batches": max(map(len, by_rank)),
             **scheduled,
         }
-        loss = torch.tensor(self._losses["loss"], device=self.device, requires_grad=True)
+        loss = torch.full((), self._losses["loss"], device=self.device, requires_grad=True)
         if self.trainer.world_size == 1 or not self.uses_ddp:
             return loss
         return loss + 0 * torch.stack([weight.sum() for weight in self.micro_step.weights]).sum()
@@ -270,7 +272,7 @@ class SpeechModule(pl.LightningModule):
         scaler = self._scaler()
         # DDP averages over the ranks, and the sum is wanted.
         weight = (self.trainer.world_size if self.uses_ddp else 1) / divisor
-        scale = torch.tensor(weight, device=self.device)
+        scale = torch.full((), weight, device=self.device)  # `torch.tensor` would wait for a GPU.
         total = GradientSum(self.micro_step, scaler.scale(scale) if scaler else scale)
         if self.config.trainer.reproducible:
             loss_scale = scaler.get_scale() if scaler else 1.0
@@ -366,7 +368,8 @@ class SpeechModule(pl.LightningModule):
     def _log(self, split: str, metrics: Metrics, **options: Any) -> None:
         logged = {f"{split}/{name}": float(x) for name, x in metrics.items() if x is not None}
         # Lightning would count steps from 0, and metrics.jsonl counts from 1.
-        self.log_dict(logged | {"step": float(self.task.step)}, batch_size=1, **options)
+        for name, x in (logged | {"step": float(self.task.step)}).items():
+            self.log(name, torch.full((), x, device=self.device), batch_size=1, **options)
 
     def predict_step(self, shard: Shard, batch_idx: int) -> dict[str, Any]:
         """`predict`'s result for each utterance, by its id."""

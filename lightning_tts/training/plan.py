@@ -15,8 +15,13 @@ from lightning_tts.config.units import (
     parse_seconds,
 )
 from lightning_tts.data.sampler import Sharding, ShardSpec
+from lightning_tts.devices import (
+    AUTOCAST_TYPES,
+    choose_devices,
+    choose_precision,
+    require_working_card,
+)
 from lightning_tts.errors import UserError, warn
-from lightning_tts.launch.devices import choose_precision
 from lightning_tts.memory.budget import CUDA_CONTEXT_BYTES, claim_memory
 from lightning_tts.memory.micro_batches import ExampleSize, Limits, MicroBatcher
 from lightning_tts.training.batch_sizing.finder import MicroBatchFinder
@@ -24,28 +29,36 @@ from lightning_tts.training.batch_sizing.limit_search import LimitSearch
 from lightning_tts.training.built_in_modules import make_module
 from lightning_tts.training.callbacks.progress import time_limit_advice
 from lightning_tts.training.datamodule import SpeechDataModule
-from lightning_tts.training.micro_step import AUTOCAST_TYPES, MicroStep
+from lightning_tts.training.micro_step import MicroStep
 from lightning_tts.training.setup import configure_process
 
 _TIMED_SECONDS = 3.0  # go on timing further updates until this has passed
 _UPDATES_EXAMINED = 500
+_CARD_MARGIN = 1.1  # A search leaves more than this of its budget unused.
 
 
-def make_plan(
-    config: Config, device: torch.device, num_ranks: int, card: str | None
-) -> dict[str, Any]:
+def make_plan(config: Config, num_ranks: int, card: str | None) -> dict[str, Any]:
+    """Sizes are for a `card` of that size, if one is named, and times for the device here."""
     configure_process(config, num_ranks)
-    data = SpeechDataModule(config)
-    budget = claim_memory(config.memory.limit or AUTO, device, num_processes=num_ranks)
-    if card is not None:
-        usable = max(parse_memory(card, 0) - CUDA_CONTEXT_BYTES, 0)
-        budget = min(usable, budget) if config.memory.limit else usable
+    device = torch.device(choose_devices(1, config.trainer.accelerator)[0])
+    require_working_card(device)
+    data, limit = SpeechDataModule(config), config.memory.limit or AUTO
+    budget = own_budget = claim_memory(AUTO if card else limit, device, num_processes=num_ranks)
+    if card:
+        card_bytes = parse_memory(card, 0)
+        budget = max(card_bytes - CUDA_CONTEXT_BYTES, 0)
+        if limit != AUTO:
+            budget = min(budget, parse_memory(limit.partition(",")[0], card_bytes))
     module, train = make_module(config, data.symbols), data.corpus.train
     autocast_type = AUTOCAST_TYPES.get(choose_precision(config.trainer.precision, device))
-    step = MicroStep(module.task, module.model, device, autocast_type)
-    search = MicroBatchFinder(
-        step, data.corpus, module.configure_optimizers(), num_ranks, module.report
-    )
+
+    def search_on(place: torch.device) -> LimitSearch:
+        step = MicroStep(module.task, module.model, place, autocast_type)
+        optimizers = module.configure_optimizers()
+        return MicroBatchFinder(step, data.corpus, optimizers, num_ranks, module.report)
+
+    # A card cannot try a micro-batch that is too large for it, and the CPU's meter can.
+    search = search_on(torch.device("cpu") if budget > _CARD_MARGIN * own_budget else device)
     result: dict[str, Any] = {
         "device": device.type,
         "devices": num_ranks,
@@ -61,6 +74,13 @@ def make_plan(
     updates, sharding = data.sampler.epoch(0), Sharding(0, num_ranks, module.task.part_size)
     shards = [sharding.training_shard(update, train) for update in updates[:_UPDATES_EXAMINED]]
     splits = [_split(search, limits, shard) for shard in shards]
+    peak_bytes = search.resident.total_bytes + _largest_peak(search, limits, shards)
+    if search.step.device != device:
+        try:
+            limits = (search := search_on(device)).find(own_budget)
+        except UserError:  # The card here is too small for it, so the time is the CPU's.
+            autocast_type, result["device"] = None, "cpu"
+            search = search_on(torch.device("cpu"))
     speed = _audio_seconds_per_second(search, limits, shards) * num_ranks
     epoch_seconds = sum(train[i].duration for update in updates for i in update.indices) / speed
     if max_time := config.trainer.max_time:
@@ -69,9 +89,7 @@ def make_plan(
             warn(advice)
     return result | {
         "fits": True,
-        "peak_bytes": math.ceil(
-            search.resident.total_bytes + _largest_peak(search, limits, shards)
-        ),
+        "peak_bytes": math.ceil(peak_bytes),
         "updates_per_epoch": len(updates),
         "micro_batches": max(map(len, splits)),
         "mean_micro_batches": sum(map(len, splits)) / len(splits),

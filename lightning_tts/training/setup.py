@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 
 import numpy as np
 import torch
@@ -12,9 +13,8 @@ _CACHED_KERNELS = 16
 
 
 def configure_process(config: Config, num_processes: int) -> None:
-    """Call before CUDA is first used. `num_processes` processes run on this machine."""
-    if os.name != "nt":  # Windows lacks it. Updates of many lengths would fragment fixed segments.
-        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    """`num_processes` processes run on this machine."""
+    _use_expandable_segments()
     # oneDNN keeps a compiled kernel for each of the last 1,024 shapes, and updates seldom repeat a
     # shape. Scattered through the heap, those also keep freed blocks from being merged.
     for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
@@ -32,7 +32,19 @@ def configure_process(config: Config, num_processes: int) -> None:
         torch.use_deterministic_algorithms(True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
         torch.backends.cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
     elif torch.cuda.is_available():
         torch.set_float32_matmul_precision("high")
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)  # We say what matters ourselves.
+
+
+def _use_expandable_segments() -> None:
+    """Updates of many lengths would fragment segments of a fixed size."""
+    is_set_by_user = os.environ.keys() & {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"}
+    # Windows lacks them, and they are reported to fail under WSL.
+    is_on_windows = os.name == "nt" or "microsoft" in platform.release().lower()
+    if torch.cuda.is_available() and not (is_set_by_user or is_on_windows):
+        # Those variables are read once, which may have happened already. The call has moved.
+        configure = getattr(torch._C, "_accelerator_setAllocatorSettings", None)
+        (configure or torch.cuda.memory._set_allocator_settings)("expandable_segments:True")

@@ -22,6 +22,11 @@ class SpeechDDPStrategy(DDPStrategy):
         if getattr(self.lightning_module, "uses_ddp", True):
             super().configure_ddp()
 
+    def _setup_model(self, model: torch.nn.Module) -> DistributedDataParallel:
+        # Lightning does this on a side stream, for CUDA graphs. Every gradient would then cross
+        # streams, which torch warns of.
+        return DistributedDataParallel(model, self.determine_ddp_device_ids(), **self._ddp_kwargs)
+
 
 class HostDDPStrategy(SpeechDDPStrategy):
     """Copies gradients and metrics to the host to reduce them."""

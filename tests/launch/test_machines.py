@@ -8,14 +8,13 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
-from support import invoke, with_baseline_tts
+from support import invoke
 
-from lightning_tts import UserError, Voice
+from lightning_tts import UserError, devices
 from lightning_tts.diagnostics import doctor
-from lightning_tts.inference import loading
-from lightning_tts.launch import devices, group
+from lightning_tts.launch import group
 from lightning_tts.launch.placement import STORE_VARIABLE, Placement, given_placement
-from lightning_tts.memory import budget, failures
+from lightning_tts.memory import failures
 from lightning_tts.memory.micro_batches import ExampleSize, MicroBatcher
 
 SLURM = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_JOB_GID": "1"}
@@ -93,7 +92,6 @@ def install_cards(monkeypatch, present, visible, cuda="13.0", is_available=True)
         (([8.6], [0], None, False), ["without CUDA", "cu126"]),
         (([12.0], [0], "13.0", False), ["driver", "cu130"]),
         (([8.6, 6.1], [1]), ["GeForce 6.1", "cu126"]),
-        (([8.6, 6.1], [0, 1]), ["GeForce 6.1", "cu126"]),
         (([3.5], [0]), ["No current build"]),
     ],
 )
@@ -108,12 +106,44 @@ def test_a_card_that_torch_cannot_use_is_named_with_a_true_remedy(
     )
 
 
-def test_an_old_card_that_is_not_in_use_does_not_matter_and_too_few_are_refused(monkeypatch):
-    install_cards(monkeypatch, [8.6, 6.1], [0, 1])
-    assert devices.choose_devices(1) == ["cuda:0"]
-    install_cards(monkeypatch, [8.6, 8.6], [0, 1])
-    result = invoke("train", "csj", "--devices", 4)
-    assert result.exit_code == 2 and "2 usable GPUs" in result.output
+def test_a_card_that_torch_cannot_use_is_passed_over_and_too_few_are_refused(monkeypatch):
+    install_cards(monkeypatch, [6.1, 8.6, 7.5], [0, 1, 2])
+    assert devices.choose_devices(2) == ["cuda:1", "cuda:2"]
+    assert devices.choose_device(None) == CARD
+    result = invoke("train", "csj", "--devices", 3)
+    assert result.exit_code == 2
+    assert "2 usable GPUs" in result.output and "GeForce 6.1" in result.output
+
+
+def test_a_library_call_that_names_a_missing_card_is_told_the_choices(monkeypatch):
+    install_cards(monkeypatch, [8.6], [0])
+    with pytest.raises(UserError, match="Use cuda:0 or cpu"):
+        devices.choose_device("cuda:1")
+    install_cards(monkeypatch, [8.6], [0], None, False)
+    with pytest.raises(UserError, match=r"(?s)Use cpu.*without CUDA"):
+        devices.choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("capability", "names", "precision"),
+    [
+        (7.5, ["NVIDIA GeForce GTX 1650", "GeForce GTX 1660 Ti with Max-Q Design"], "32-true"),
+        (
+            7.5,
+            ["Quadro T2000", "NVIDIA T500", "NVIDIA T400 4GB", "NVIDIA GeForce MX450"],
+            "32-true",
+        ),
+        (7.5, ["Tesla T4", "NVIDIA GeForce RTX 2060", "Quadro RTX 4000", "TITAN RTX"], "16-mixed"),
+        (7.0, ["Tesla V100-SXM2-16GB"], "16-mixed"),
+        (6.1, ["NVIDIA GeForce GTX 1080 Ti"], "32-true"),
+        (8.6, ["NVIDIA RTX A2000", "NVIDIA GeForce MX570"], "bf16-mixed"),
+    ],
+)
+def test_half_precision_is_for_cards_with_tensor_cores(monkeypatch, capability, names, precision):
+    install_cards(monkeypatch, [capability] * len(names), range(len(names)))
+    monkeypatch.setattr(torch.cuda, "get_device_name", names.__getitem__)
+    for index in range(len(names)):
+        assert devices.choose_precision("auto", torch.device("cuda", index)) == precision
 
 
 def test_a_card_newer_than_the_build_fails_its_first_kernel_with_advice(monkeypatch):
@@ -148,15 +178,3 @@ def test_after_a_memory_error_only_the_cards_in_use_are_touched(monkeypatch):
     monkeypatch.setattr(torch, "cuda", cuda)
     failures.release_memory()
     assert cuda.device.call_args_list == [mock.call(CARD)] and cuda.synchronize.call_count == 1
-
-
-@with_baseline_tts
-def test_a_library_call_caps_the_process_only_if_it_is_given_a_limit(baseline_tts, monkeypatch):
-    monkeypatch.setattr(budget, "_caps_bytes", {})
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**32, 2**33))
-    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", cap := mock.Mock())
-    monkeypatch.setattr(loading, "claim_memory", lambda limit, _: budget.claim_memory(limit, CARD))
-    Voice.load(baseline_tts.folder, device="cpu")
-    assert not cap.called
-    Voice.load(baseline_tts.folder, device="cpu", memory_limit="2GB")
-    cap.assert_called_once_with(0.25, CARD)

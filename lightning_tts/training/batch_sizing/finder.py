@@ -1,5 +1,6 @@
 """Fits a network into its memory limit before the first step."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from lightning_tts.config.units import format_bytes
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.errors import UserError
 from lightning_tts.launch.group import gather, rank_and_world_size
-from lightning_tts.memory.budget import free_and_total_bytes, spare_bytes
+from lightning_tts.memory.budget import capped, free_and_total_bytes, spare_bytes
 from lightning_tts.memory.failures import is_out_of_memory, release_memory
 from lightning_tts.memory.micro_batches import Limits
 from lightning_tts.memory.offload import PCIE_BYTES_PER_SECOND, host_weights, is_offloaded, offload
@@ -60,7 +61,8 @@ class MicroBatchFinder(LimitSearch):
         super().__init__(step, Trials(task, corpus), resident, num_ranks, report)
         try:
             is_too_large = self._can_offload and self._alone.total_bytes > spare_bytes(device)
-            self._offload() if setting == "true" or is_too_large else network.to(device)
+            with capped(device, math.inf):  # If the limit is too low, `find` says by how much.
+                self._offload() if setting == "true" or is_too_large else network.to(device)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

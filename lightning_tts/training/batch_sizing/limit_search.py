@@ -16,6 +16,7 @@ from lightning_tts.data.examples import Example
 from lightning_tts.data.sampler import make_sampler
 from lightning_tts.errors import UserError
 from lightning_tts.files import cache_dir, digest, write_text
+from lightning_tts.memory.budget import capped
 from lightning_tts.memory.failures import give_up_cudnn, release_memory
 from lightning_tts.memory.meter import peak_bytes
 from lightning_tts.memory.micro_batches import Limits
@@ -29,6 +30,7 @@ from lightning_tts.training.micro_step import MicroStep
 # The part of the room for activations that is used. The rest is for fragmentation on a GPU, and
 # for what the CPU's meter cannot see.
 _FILL = {"cuda": 0.85, "cpu": 0.92}
+_CUDA_SEGMENT_BYTES = 22 * MB  # Its two pools grow by 20MB and by 2MB at a time.
 _ROOM_STEP = 1.03  # Free memory varies from run to run, so it is rounded down to find the cache.
 _UNITS_PER_ROW = 8  # the Tuner's batch size counts eighths of a worst-case utterance
 _SHARD_MARGIN = 1.25  # later epochs may have a larger shard than the first
@@ -62,7 +64,8 @@ class LimitSearch:
         """Raises a `UserError` if even one utterance cannot fit."""
         if limits := self.search(budget_bytes):
             return limits
-        raise UserError(self._does_not_fit(budget_bytes))
+        with capped(self.step.device, math.inf):  # What it needs is measured past the limit.
+            raise UserError(self._does_not_fit(budget_bytes))
 
     def search(self, budget_bytes: int) -> Limits | None:
         """None if even one utterance cannot fit."""
@@ -221,7 +224,8 @@ class LimitSearch:
         rows, longest = self._part_rows or 1, self.trials.worst.id
 
         def needed_bytes(peak: float) -> float:
-            return resident + max(peak, self.resident.step_bytes) / fill
+            unused = _CUDA_SEGMENT_BYTES * (self.step.device.type == "cuda")
+            return resident + unused + max(peak, self.resident.step_bytes) / fill
 
         remedies, needs = [], "more than is free"
         if math.isfinite(needed := needed_bytes(self._worst_peak(rows, recompute=True))):

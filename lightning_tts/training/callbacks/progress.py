@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from lightning_tts.config.schema import Config
 from lightning_tts.config.units import format_bytes
+from lightning_tts.devices import describe_precision
 from lightning_tts.launch.heartbeat import Heartbeat
 from lightning_tts.log import logger, printable
 from lightning_tts.memory.budget import bytes_in_use
@@ -37,9 +38,10 @@ class ProgressBar(pl.Callback):
         if module.config.model.init_from and not trainer.global_step:
             logger.info(printable(_describe_start(module.task)))
         size = sum(weight.numel() for weight in module.parameters()) / 1e6
+        precision = describe_precision(str(trainer.precision), module.device)
         logger.info(
             f"Training {size:.1f}M weights on {trainer.world_size} x {module.device.type} in "
-            f"{trainer.precision}, within {format_bytes(module.budget_bytes)} each."
+            f"{precision}, within {format_bytes(module.budget_bytes)} each."
         )
         self._bar = tqdm(
             total=trainer.max_steps,
