@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from lightning_tts.devices import choose_device
 
 os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler announces every start and stop.
-DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+DEVICE = choose_device(None)
 Work = Callable[[], object]
 
 
@@ -45,23 +46,6 @@ def peak_mb(work: Work) -> float:
         live += event.nbytes()
         peak = max(peak, live)
     return peak / 1e6
-
-
-class _Tally(TorchDispatchMode):
-    operators = host_reads = 0
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        is_read = func.__name__.startswith(("_local_scalar_dense", "nonzero"))
-        self.host_reads += is_read
-        self.operators += not (is_read or func.is_view or "empty" in func.__name__)
-        return func(*args, **(kwargs or {}))
-
-
-def count_operators(work: Work) -> tuple[int, int]:
-    """Operators that compute, and those that would make a GPU wait for the host."""
-    with _Tally() as tally:
-        work()
-    return tally.operators, tally.host_reads
 
 
 def matmul_gflops() -> float:

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from contestants import AS_THE_PEER, loss, ours, peer, random_batch, step
-from measure import DEVICE, count_operators, matmul_gflops, paired_seconds, peak_mb, seconds
+from contestants import AS_THE_PEER, TTS_SYMBOLS, loss, ours, peer, random_batch, step
+from measure import DEVICE, matmul_gflops, paired_seconds, peak_mb, seconds
 from real_trainer import CHARACTERS_PER_SECOND, drawn_search, noise_corpus, one_epoch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -88,15 +88,6 @@ def tacotron(args: argparse.Namespace) -> Iterator[Row]:
         yield faster(f"{title}, bf16", *paired_seconds(works, args.rounds))
 
     short, long = (random_batch([frames] * 2, [75] * 2) for frames in (20, 40))
-    (a, _), (b, _), (c, _), (d, reads) = (
-        count_operators(step(m, x)) for m in (rival, model) for x in (short, long)
-    )
-    yield (
-        "Operators per decoder step",
-        f"{(b - a) / 20:.0f}",
-        f"{(d - c) / 20:.0f}",
-        f"{reads} host reads a batch",
-    )
     # Useful arithmetic, counted on the peer, which recomputes nothing. It is linear in the frames.
     counts = []
     for sample in (short, long):
@@ -106,6 +97,19 @@ def tacotron(args: argparse.Namespace) -> Iterator[Row]:
     gflop, rate = 8 * (counts[0] + 19 * (counts[1] - counts[0])) / 1e9, matmul_gflops()
     shares = (f"{gflop / times[name] / rate:.0%}" for name in ("peer", ""))
     yield "Share of the matmul rate in that step", *shares, f"of {rate:.0f} GFLOP/s"
+
+
+def whole_update(args: argparse.Namespace) -> Iterator[Row]:
+    """With the optimizer's step: the recipe's aligner and Muon, and the peer's Adam."""
+    config, batch = load_config("ljspeech", sample=False), ljspeech_batch([6.25] * 12)
+    task, rival = make_task(config, Symbols(list(map(str, range(TTS_SYMBOLS))))), peer("ljspeech")
+    model = task.build_network().to(DEVICE)
+    works = [
+        step(rival, batch, optimizer=torch.optim.Adam(rival.parameters())),
+        step(model, batch, optimizer=task.configure_optimizer(model)),
+    ]
+    title = "Tacotron2 update of 75 s, with the recipe's defaults"
+    yield faster(title, *paired_seconds(works, args.rounds))
 
 
 def peer_rows(limit_bytes: int, model: torch.nn.Module) -> Callable[[float], int]:
@@ -230,7 +234,10 @@ def loader(args: argparse.Namespace) -> Iterator[Row]:
     yield "Loader on one core, with augmentation", "", f"{speed:.0f} s of audio/s", ""
 
 
-PARTS = {part.__name__: part for part in (tacotron, conformer, synthesis, loader, least, epoch)}
+PARTS = {
+    part.__name__: part
+    for part in (tacotron, whole_update, conformer, synthesis, loader, least, epoch)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

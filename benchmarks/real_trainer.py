@@ -3,7 +3,6 @@
 import contextlib
 import io
 import random
-import string
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +33,10 @@ from lightning_tts.training.module import SpeechModule
 from lightning_tts.training.setup import configure_process
 
 CHARACTERS_PER_SECOND = {"ljspeech": 15.2, "csj": 6.0}
+_WORDS = {
+    "ljspeech": "the /of /and /it /was /in /a /quick /brown /fox ",
+    "csj": "これ/は/音声/の/研究/です",
+}
 
 
 def noise_corpus(root: Path, recipe: str, durations: Sequence[float]) -> Path:
@@ -43,9 +46,8 @@ def noise_corpus(root: Path, recipe: str, durations: Sequence[float]) -> Path:
         noise = np.random.default_rng(number).normal(0, 0.1, int(duration * rate_hz))
         soundfile.write(root / f"wavs/{number}.wav", noise, rate_hz)
         length = round(duration * CHARACTERS_PER_SECOND[recipe])
-        rows.append(
-            f"{number}|{''.join(random.Random(number).choices(string.ascii_lowercase, k=length))}\n"
-        )
+        words = random.Random(number).choices(_WORDS[recipe].split("/"), k=length)
+        rows.append(f"{number}|{''.join(words)[:length]}\n")
     (root / "metadata.csv").write_text("".join(rows), encoding="utf-8")
     return root
 
