@@ -15,6 +15,7 @@ from lightning_tts.files import require_new_folder
 from lightning_tts.memory.budget import capped, memory_budget
 from lightning_tts.memory.failures import on_device_or_cpu
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
+from lightning_tts.memory.offload import host_weights, is_offloaded, offload
 from lightning_tts.model_files.description import damaged
 from lightning_tts.models.layers import device_of
 from lightning_tts.registry import is_built_in
@@ -24,6 +25,7 @@ from lightning_tts.tasks import CTCTask, Speaks, Task, Transcribes, make_task
 from lightning_tts.text.symbols import Symbols
 
 _BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
+_MAX_WEIGHTS_SHARE = 0.75  # of a card; a larger model's blocks stay on the host
 _ENOUGH_FRAMES = 16_000  # a larger batch is no faster
 _KINDS: dict[type, str] = {Speaks: "voice", Transcribes: "recogniser", CTCTask: "CTC recogniser"}
 
@@ -89,11 +91,17 @@ def export_model(model: LoadedModel, target: Path) -> Path:
     """`Task.export`, on the CPU."""
     if target.suffix.lower() != ".onnx":
         require_new_folder(target)
-    device = device_of(model.network)
+    task, network, device = model.task, model.network, device_of(model.network)
+
+    def move(to: torch.device) -> None:
+        blocks = list(task.offloaded_blocks(network))
+        offload(network, blocks, to) if is_offloaded(network) else network.to(to)
+
     try:
-        model.task.export(model.network.cpu(), target)
+        move(torch.device("cpu"))
+        task.export(network, target)
     finally:
-        model.network.to(device)
+        move(device)
     return target
 
 
@@ -120,9 +128,15 @@ def _place(
         require_working_card(on)
         limit = memory_limit if on == device else None
         budget = memory_budget(limit, on)  # before the move, so that the weights' room is free
+        blocks, held = list(task.offloaded_blocks(network)), set(network.parameters())
+        is_large = sum(weight.nbytes for weight in held) > _MAX_WEIGHTS_SHARE * budget
         with capped(on, budget if limit else None):
-            network.to(on)
-        spare = budget - sum(weight.nbytes for weight in network.parameters())
+            if is_offloaded(network) or (blocks and is_large and on.type == "cuda"):
+                offload(network, blocks, on)
+                held -= host_weights(network, blocks)
+            else:
+                network.to(on)
+        spare = budget - sum(weight.nbytes for weight in held)
         frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
         limits = Limits(frames, frames, max_rows=max_rows)
         return _CappedBatcher(limits, on, spare if limit else None)

@@ -14,7 +14,7 @@ from lightning_tts.config.units import (
     parse_memory,
     parse_seconds,
 )
-from lightning_tts.data.sampler import Sharding, ShardSpec
+from lightning_tts.data.sampler import Sharding, ShardSpec, resolve_part_seconds
 from lightning_tts.devices import (
     AUTOCAST_TYPES,
     choose_devices,
@@ -55,7 +55,9 @@ def make_plan(config: Config, num_ranks: int, card: str | None) -> dict[str, Any
     def search_on(place: torch.device) -> LimitSearch:
         step = MicroStep(module.task, module.model, place, autocast_type)
         optimizers = module.configure_optimizers()
-        return MicroBatchFinder(step, data.corpus, optimizers, num_ranks, module.report)
+        return MicroBatchFinder(
+            step, data.corpus, optimizers, num_ranks, module.report, is_for_card=bool(card)
+        )
 
     # A card cannot try a micro-batch that is too large for it, and the CPU's meter can.
     search = search_on(torch.device("cpu") if budget > _CARD_MARGIN * own_budget else device)
@@ -63,15 +65,18 @@ def make_plan(config: Config, num_ranks: int, card: str | None) -> dict[str, Any
         "device": device.type,
         "devices": num_ranks,
         "limit_bytes": budget,
-        "resident_bytes": search.resident.total_bytes,
         "cuda_context_bytes": CUDA_CONTEXT_BYTES,
     }
     try:
         limits = search.find(budget)
     except UserError as error:
-        return result | {"fits": False, "cause": str(error)}
+        return result | {"fits": False, "cause": str(error), **_resident_needs(search)}
 
-    updates, sharding = data.sampler.epoch(0), Sharding(0, num_ranks, module.task.part_size)
+    result |= _resident_needs(search)
+    updates = data.sampler.epoch(0)
+    sharding = Sharding(
+        0, num_ranks, module.task.part_size, False, resolve_part_seconds(config, train)
+    )
     shards = [sharding.training_shard(update, train) for update in updates[:_UPDATES_EXAMINED]]
     splits = [_split(search, limits, shard) for shard in shards]
     peak_bytes = search.resident.total_bytes + _largest_peak(search, limits, shards)
@@ -97,6 +102,11 @@ def make_plan(config: Config, num_ranks: int, card: str | None) -> dict[str, Any
         "audio_seconds_per_second": speed,
         "epoch_seconds": epoch_seconds,
     }
+
+
+def _resident_needs(search: LimitSearch) -> dict[str, int]:
+    held = search.resident
+    return {"resident_bytes": held.total_bytes, "host_bytes": held.host_bytes * search.num_ranks}
 
 
 def _split(
@@ -145,7 +155,7 @@ def format_plan(result: dict[str, Any]) -> str:
     }
     return (
         "It fits: the peak is {peak_bytes} of {limit_bytes}. Weights, gradients and optimizer "
-        "state take {resident_bytes}.\n"
+        "state take {resident_bytes}{host}.\n"
         "On a card that is {card}, with {cuda_context_bytes} allowed for the CUDA context.\n"
         "Micro-batches per update on each device: {mean_micro_batches:.1f} on average, "
         "{micro_batches} at most{how}.\n"
@@ -153,6 +163,7 @@ def format_plan(result: dict[str, Any]) -> str:
         "{device} here ({audio_seconds_per_second:.0f} s of audio/s)."
     ).format(
         **result | sizes,
+        host=f", and {sizes['host_bytes']} on the host" if result["host_bytes"] else "",
         card=format_bytes(result["peak_bytes"] + result["cuda_context_bytes"]),
         how=", with activations recomputed" if result["recomputes"] else "",
         epoch=format_seconds(result["epoch_seconds"]),

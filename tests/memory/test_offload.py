@@ -1,14 +1,16 @@
 """A model whose blocks stay on the host learns what it does on an ample card."""
 
+import json
+
 import pytest
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import LambdaCallback, ModelCheckpoint
 from pytorch_lightning.plugins.precision import MixedPrecision
-from support import assert_same_learning, tiny_config, train, with_baseline_asr
+from support import assert_same_learning, invoke, tiny_config, train, with_baseline_asr
 from torch import nn
 
-from lightning_tts import CTCModule, SpeechDataModule, UserError
+from lightning_tts import CTCModule, Recognizer, SpeechDataModule, UserError
 from lightning_tts.config.units import MB
 from lightning_tts.memory.offload import host_weights, is_offloaded, listed_blocks
 from lightning_tts.training.batch_sizing import finder
@@ -103,3 +105,24 @@ def test_a_model_that_is_larger_than_its_limit_is_offloaded_and_resumes_either_w
         resumed, _ = on_card(tones, *settings, resumed=tmp_path / path, fp16=fp16)
         ours, theirs = (x.model.blocks[0].before.widen.weight for x in (resumed, module))
         assert (ours - theirs).abs().median() < 1e-5
+
+
+def test_plan_offloads_for_a_named_card_and_shows_the_hosts_need(tones):
+    arguments = "plan", "an4", *WIDE, f"data.root={tones}", "trainer.accelerator=cpu", "--json"
+    small, ample = (json.loads(invoke(*arguments, f"--card={x}").stdout) for x in ("470MB", "1GB"))
+    assert small["fits"] and small["host_bytes"] > 46 * MB > small["peak_bytes"]
+    assert ample["host_bytes"] == 0
+
+
+@pytest.mark.gpu
+def test_a_model_that_is_larger_than_its_limit_transcribes_on_the_card(tones, tmp_path):
+    CTCModule(config := tiny_config("an4", tones, *WIDE), SpeechDataModule(config).symbols).export(
+        tmp_path
+    )
+    small, plain = (
+        Recognizer.load(tmp_path, device="cuda", memory_limit="20MB"),
+        Recognizer.load(tmp_path, device="cpu"),
+    )
+    assert small._model.network.offloaded_to.type == "cuda"
+    ours, theirs = (x.log_probs(tones / "wavs/clip0.wav") for x in (small, plain))
+    assert ours == pytest.approx(theirs, abs=1e-3)

@@ -35,6 +35,7 @@ class MicroBatchFinder(LimitSearch):
         optimizers: What `configure_optimizers` gives.
         num_averages: Copies of the weights that callbacks keep.
         local_ranks: Those that share this machine's memory. By default all.
+        is_for_card: A CPU stands in for a card, in `plan`.
     """
 
     def __init__(
@@ -46,10 +47,12 @@ class MicroBatchFinder(LimitSearch):
         report: Callable[[str, str], None],
         num_averages: int = 0,
         local_ranks: int | None = None,
+        is_for_card: bool = False,
     ) -> None:
         task, network, device, _ = step
         setting, is_reproducible = task.config.memory.offload, task.config.trainer.reproducible
         self._optimizer, self._local_ranks = only_optimizer(optimizers), local_ranks or num_ranks
+        self._is_for_card = is_for_card or device.type == "cuda"
         self._copies = num_averages + _FIXED_POINT_COPIES * is_reproducible
         self._blocks = list(task.offloaded_blocks(network)) if setting != "false" else []
         if setting == "true" and not self._blocks:
@@ -62,7 +65,8 @@ class MicroBatchFinder(LimitSearch):
         try:
             is_too_large = self._can_offload and self._alone.total_bytes > spare_bytes(device)
             with capped(device, math.inf):  # If the limit is too low, `find` says by how much.
-                self._offload() if setting == "true" or is_too_large else network.to(device)
+                is_wanted = setting == "true" or is_too_large or is_offloaded(network)
+            self._offload() if is_wanted else network.to(device)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
@@ -88,8 +92,7 @@ class MicroBatchFinder(LimitSearch):
 
     @property
     def _can_offload(self) -> bool:
-        _, network, device, _ = self.step
-        return bool(self._blocks) and device.type == "cuda" and not is_offloaded(network)
+        return bool(self._blocks) and self._is_for_card and not is_offloaded(self.step.network)
 
     def _offload(self) -> None:
         _, network, device, _ = self.step
@@ -105,7 +108,10 @@ class MicroBatchFinder(LimitSearch):
             )
         offload(network, self._blocks, device)
         release_memory()
-        self.resident = held if device.type == "cuda" else self._alone
+        if device.type == "cpu":  # Its meter sees no copy of a block's weights being made.
+            largest = max(sum(x.nbytes for x in block.parameters()) for block in self._blocks)
+            held = held._replace(total_bytes=held.total_bytes + largest)
+        self.resident = held if self._is_for_card else self._alone
         weights, trained = (sum(x.nbytes for x in on_host if x.requires_grad or y) for y in (1, 0))
         state = held.host_bytes - weights - (1 + self._copies) * trained
         each, stepping = 2 * weights + trained, 4 * trained + 2 * state
