@@ -2,18 +2,20 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from lightning_tts.config.pretrained import config_of, describe_model
 from lightning_tts.config.rules import canonical_language, check_config
+from lightning_tts.devices import choose_device, require_working_card
 from lightning_tts.errors import UserError
 from lightning_tts.files import require_new_folder
-from lightning_tts.memory.budget import claim_memory
+from lightning_tts.memory.budget import capped, memory_budget
 from lightning_tts.memory.failures import on_device_or_cpu
 from lightning_tts.memory.micro_batches import Limits, MicroBatcher
+from lightning_tts.memory.offload import host_weights, is_offloaded, offload
 from lightning_tts.model_files.description import damaged
 from lightning_tts.models.layers import device_of
 from lightning_tts.registry import is_built_in
@@ -23,6 +25,7 @@ from lightning_tts.tasks import CTCTask, Speaks, Task, Transcribes, make_task
 from lightning_tts.text.symbols import Symbols
 
 _BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
+_MAX_WEIGHTS_SHARE = 0.75  # of a card; a larger model's blocks stay on the host
 _ENOUGH_FRAMES = 16_000  # a larger batch is no faster
 _KINDS: dict[type, str] = {Speaks: "voice", Transcribes: "recogniser", CTCTask: "CTC recogniser"}
 
@@ -88,28 +91,54 @@ def export_model(model: LoadedModel, target: Path) -> Path:
     """`Task.export`, on the CPU."""
     if target.suffix.lower() != ".onnx":
         require_new_folder(target)
-    device = device_of(model.network)
+    task, network, device = model.task, model.network, device_of(model.network)
+
+    def move(to: torch.device) -> None:
+        blocks = list(task.offloaded_blocks(network))
+        offload(network, blocks, to) if is_offloaded(network) else network.to(to)
+
     try:
-        model.task.export(model.network.cpu(), target)
+        move(torch.device("cpu"))
+        task.export(network, target)
     finally:
-        model.network.to(device)
+        move(device)
     return target
+
+
+class _CappedBatcher(MicroBatcher):
+    """Caps a GPU only while it works, since the process may be someone else's."""
+
+    def __init__(self, limits: Limits, device: torch.device, activation_bytes: int | None) -> None:
+        super().__init__(limits)
+        self._cap = device, activation_bytes
+
+    def run(self, *args: Any, **kwargs: Any) -> list[Any]:
+        with capped(*self._cap):
+            return super().run(*args, **kwargs)
 
 
 def _place(
     task: Task, network: nn.Module, wanted: str | torch.device | None, memory_limit: str | None
 ) -> MicroBatcher:
-    device = torch.device(wanted or ("cuda:0" if torch.cuda.is_available() else "cpu"))
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", torch.cuda.current_device())
-
-    def settle(on: torch.device) -> int:
-        budget = claim_memory(memory_limit if on == device else None, on)
-        network.to(on)  # after the claim, which must count the weights' room as free
-        return budget
-
-    budget = on_device_or_cpu(device, settle)
-    spare = budget - sum(weight.nbytes for weight in network.parameters())
-    frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
+    device = choose_device(wanted)
     # Of a user's own model, we know neither the memory nor whether padding changes its output.
-    return MicroBatcher(Limits(frames, frames, max_rows=math.inf if is_built_in(type(task)) else 1))
+    max_rows = math.inf if is_built_in(type(task)) else 1
+
+    def settle(on: torch.device) -> MicroBatcher:
+        require_working_card(on)
+        limit = memory_limit if on == device else None
+        budget = memory_budget(limit, on)  # before the move, so that the weights' room is free
+        blocks, held = list(task.offloaded_blocks(network)), set(network.parameters())
+        is_large = sum(weight.nbytes for weight in held) > _MAX_WEIGHTS_SHARE * budget
+        with capped(on, budget if limit else None):
+            if is_offloaded(network) or (blocks and is_large and on.type == "cuda"):
+                offload(network, blocks, on)
+                held -= host_weights(network, blocks)
+            else:
+                network.to(on)
+        spare = budget - sum(weight.nbytes for weight in held)
+        frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
+        limits = Limits(frames, frames, max_rows=max_rows)
+        return _CappedBatcher(limits, on, spare if limit else None)
+
+    return on_device_or_cpu(device, settle)

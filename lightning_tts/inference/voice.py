@@ -61,7 +61,7 @@ class Voice:
         Args:
             path: "english-small", a run folder, a saved model's folder, a `.ckpt` file, or a
                 Tacotron2 file of NVIDIA's or torchaudio's.
-            device: Such as "cpu" or "cuda:1". By default a GPU if there is one.
+            device: Such as "cpu" or "cuda:1". By default a GPU, if torch can use one.
             memory_limit: Such as "1GB".
             vocoder: "source-filter", a run of `train vocoder`, "griffin-lim", a HiFi-GAN
                 generator's file, "hifigan-ljspeech" or "hifigan-universal". By default the voice's
