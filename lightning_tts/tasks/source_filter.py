@@ -67,6 +67,11 @@ class SourceFilterTask(Task[SourceFilter]):
     ) -> dict[str, Tensor]:
         return source_filter_losses(network, batch)
 
+    def score(self, network: SourceFilter, batch: Batch, recompute: bool) -> dict[str, Tensor]:
+        """For each second, as in training."""
+        seconds = batch.num_frames / self.config.features.frames_per_second
+        return {name: x / seconds for name, x in self.compute_losses(network, batch, False).items()}
+
     def loss_divisor(self, utterances: Sequence[Utterance]) -> float:
         return sum(utterance.duration for utterance in utterances)
 

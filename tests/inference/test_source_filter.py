@@ -114,6 +114,11 @@ def test_a_tuned_run_is_a_vocoder_and_goes_with_an_exported_voice(recordings, tm
     assert not (Voice.load(folder).export(tmp_path / "plain") / "vocoder").exists()
 
 
+def test_training_with_no_corpus_asks_for_one(tmp_path):
+    result = invoke("train", "vocoder", f"run.dir={tmp_path}/run")
+    assert result.exit_code == 2 and "data.root=PATH" in result.stderr
+
+
 def test_it_learns_other_features_from_nothing(recordings, tmp_path):
     settings = [f"features.{name}={x}" for name, x in vars(TELEPHONE).items()]
     settings += ["model.width=32", "optim.warmup_steps=2", "trainer.max_steps=40"]

@@ -25,6 +25,7 @@ from lightning_tts.corpora.preparation.speakers import (
 )
 from lightning_tts.corpora.readers.layouts import read_corpus
 from lightning_tts.corpora.readers.splits import require_named_parts
+from lightning_tts.errors import UserError
 from lightning_tts.log import counted, listed
 
 
@@ -52,7 +53,8 @@ def read_sources(data: DataConfig, *, needs_text: bool, root: Corpus | None = No
 
 
 def read_roots(data: DataConfig, *, needs_text: bool) -> Corpus:
-    roots = parse_paths(data.root)
+    if not (roots := parse_paths(data.root)):
+        raise UserError("this recipe has no corpus of its own. Give data.root=PATH.")
     corpora = [read_corpus(Path(root), data, needs_text=needs_text) for root in roots]
     if len(corpora) > 1:
         _name_speakers(roots, corpora)
