@@ -147,10 +147,10 @@ def test_a_voices_training_step_never_waits_for_the_device_unless_it_has_an_alig
             loss_of(model.double(), random_batch(), recompute).sum().backward()
         return found.names
 
+    assert reads(aligning)
     monkeypatch.setattr(torch.Tensor, "tolist", None)  # which on a CPU is no operator
     monkeypatch.setattr(torch.Tensor, "cpu", None)
     assert reads(aided) == []
-    assert reads(aligning)
 
 
 def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():
