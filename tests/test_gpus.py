@@ -224,7 +224,7 @@ def test_unlike_cards_share_a_precision_and_are_quiet(train_on):
 
 @simulated
 def test_a_run_restarts_after_its_context_dies_and_learns_the_same(train_on, tmp_path):
-    settings = "an4", "trainer.max_steps=4", "trainer.limit_val_batches=0"
+    settings = "ljspeech", "trainer.max_steps=4", "trainer.limit_val_batches=0"
     calm, output = train_on("4096:7.5", *settings)
     failure = mishaps.plan(tmp_path / "mishap", after_updates=3)
     run, _ = train_on("4096:7.5", *settings, **failure)
