@@ -26,6 +26,11 @@ BUILT_IN_TASKS = {
         "tasks.wav2vec2:Wav2Vec2Task",
         "models.wav2vec2.transformers_format:describe",
     ),
+    "whisper": BuiltIn(
+        "models.whisper.settings:WhisperConfig",
+        "tasks.whisper:WhisperTask",
+        "models.whisper.transformers_format:describe",
+    ),
 }
 OWN_TASKS: dict[str, Any] = {}
 

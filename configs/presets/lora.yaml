@@ -1,6 +1,5 @@
-# After `wav2vec2`: the pretrained weights stay as they are, and low-rank adapters learn.
+# After `wav2vec2` or `whisper`: the pretrained weights stay as they are, and low-rank adapters learn.
 model:
   lora_rank: 8
-  head_rate: 1
 optim:
   learning_rate: 6e-4

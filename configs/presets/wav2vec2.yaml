@@ -4,7 +4,6 @@ recipe:
   task: wav2vec2
 model:
   init_from: facebook/wav2vec2-base-960h
-  head_rate: 10
 data:
   max_duration: 10
 augment:

@@ -171,6 +171,8 @@ class _Sources:
             inherited = weight_settings(source)
             if "tune" in self.presets:
                 self.base |= source.model.tuning_settings(found.step)
+            elif self.task in self.presets:
+                self.known[self.task] |= source.model.tuning_settings(found.step)
         config = self.merged(first, inherited)
         values = _values(config)
         if needed := " ".join(f"{key}={x}" for key, x in inherited.items() if values[key] != x):

@@ -163,9 +163,12 @@ def _explain_unknown(key: str, keys: Mapping[str, Any]) -> str:
     for pattern, why in _REFUSED_TRAINER_ARGUMENTS.items():
         if re.match(rf"trainer\.({pattern})", key):
             return f"{key} cannot be set: {why}."
-    for task in filter(has_preset, BUILT_IN_TASKS):
-        if key in (name for name, _, _ in settings_of(settings_class(task)(), "model.")):
-            return f"{key} needs --config {task} before it."
+    if presets := [
+        f"--config {task}"
+        for task in filter(has_preset, BUILT_IN_TASKS)
+        if key in (name for name, _, _ in settings_of(settings_class(task)(), "model."))
+    ]:
+        return f"{key} needs {' or '.join(presets)} before it."
     return f"unknown setting {key}. Did you mean {_nearest(key, keys)}?"
 
 

@@ -60,9 +60,9 @@ def check_config(config: Config) -> None:
             raise UserError(f"{key}={values[key]}: {remedy}.")
 
 
-def _check_language(code: str) -> None:
-    if code != "other" and code not in RbnfEngine.get_supported_languages():
-        raise ValueError("give a language code such as en, es or ja, or `other` to keep digits")
+def has_number_words(language: str) -> bool:
+    """Whether digits can be spelt out in it."""
+    return language in RbnfEngine.get_supported_languages()
 
 
 def _check_limits(text: str) -> None:
@@ -83,13 +83,17 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "memory.limit": _check_limits,
     "trainer.max_time": parse_seconds,
     "trainer.limit_val_batches": parse_batch_limit,
-    "text.language": _check_language,
     "data.encoding": "x".encode,
 }
 
 
 def _relations(config: Config) -> Iterator[Rule]:
-    data, features = config.data, config.features
+    data, features, language = config.data, config.features, config.text.language
+    yield (
+        "text.language",
+        language == "other" or has_number_words(language) or config.model.has_own_languages,
+        "give a language code such as en, es or ja, or `other` to keep digits",
+    )
     yield (
         "trainer.strategy",
         config.trainer.strategy in ("auto", "ddp", "ddp_find_unused_parameters_true"),

@@ -158,6 +158,7 @@ class ModelConfig:
 
     display_name: ClassVar[str] = "model"  # what messages call such a model
     refused: ClassVar[tuple[str, ...]] = ()  # prefixes of keys that mean nothing to it
+    has_own_languages: ClassVar[bool] = False  # Its `rules` then check `text.language`.
 
     init_from: str | None = setting(
         None,

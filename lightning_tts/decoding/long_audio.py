@@ -1,6 +1,6 @@
 """Scores a recording a few windows at a time, so that memory does not grow with its length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 import torch
@@ -12,19 +12,34 @@ from lightning_tts.audio.silence import with_silence, without_silence
 from lightning_tts.audio.windows import Window, is_background
 from lightning_tts.corpora.corpus import TEST, Place, Utterance
 from lightning_tts.data.examples import Example, build_example, collate
+from lightning_tts.decoding.whisper_words import find_whisper_words
 from lightning_tts.decoding.words import Word, find_words
 from lightning_tts.memory.micro_batches import MicroBatcher
 from lightning_tts.models.ctc.network import CTCNetwork
 from lightning_tts.models.layers import device_of
-from lightning_tts.tasks import CTCTask, Task, Transcribes
+from lightning_tts.models.whisper.network import WhisperNetwork
+from lightning_tts.tasks import CTCTask, Task, Transcribes, WhisperTask
+from lightning_tts.text.normalization.normalize import has_spaced_words
 
 _GROUP_SECONDS = 120  # of windows that are read ahead, to be batched
 _MIN_FILL = 0.85  # the shortest window of a batch, against its longest
 
 
-def window_seconds(task: Task) -> float:
-    """The most audio that a recogniser is given at once."""
-    return getattr(task.config.model, "window_seconds", task.config.data.max_utterance_seconds)
+def windows_for(task: Task, read: Callable[[float], Iterable[Window]]) -> Iterator[Window]:
+    """What a recogniser is given at once. `read(max_seconds)` cuts a recording at its pauses."""
+    seconds = getattr(task.config.model, "window_seconds", task.config.data.max_utterance_seconds)
+    if not isinstance(task, WhisperTask):
+        yield from read(seconds)
+        return
+    # Whisper gains from context, and any window costs it as much as a full one.
+    held, seconds = None, min(seconds, task.max_seconds)
+    for window in read(seconds):
+        if held and len(held.wave) + len(window.wave) <= seconds * window.rate_hz:
+            held = held._replace(wave=torch.cat([held.wave, window.wave]))
+        else:
+            yield from [held] if held else []
+            held = window
+    yield from [held] if held else []
 
 
 def transcribe_windows(
@@ -37,22 +52,26 @@ def transcribe_windows(
         return
 
     @torch.no_grad()
-    def transcribe(examples: list[Example], recompute: bool) -> list[str]:
+    def find(examples: list[Example], recompute: bool) -> list[list[Word]]:
         batch = collate(examples, device_of(network))
-        return list(cast(Transcribes, task).transcribe(network, batch))
+        if isinstance(task, WhisperTask):
+            (decoded,) = task.decode(cast(WhisperNetwork, network), batch)
+            return [find_whisper_words(task, decoded, wave, start)]
+        text = cast(Transcribes, task).transcribe(network, batch)[0].strip()
+        space = " " * has_spaced_words(task.config.text)
+        return [[Word(text, round(start, 3), round(start + seconds, 3), 1, space)] if text else []]
 
     rate_hz = task.config.features.sample_rate_hz
     for window in windows:
         wave, start = resample(window.wave, window.rate_hz, rate_hz), window.start_seconds
-        seconds, text = len(wave) / rate_hz, ""
-        if wave.any() and not is_background(wave, rate_hz):
-            audio = AudioFile("", rate_hz, len(wave), 1, "FLOAT")
-            utterance = Utterance(
-                _name(window), TEST, audio, start, seconds, None, "", "", Place("")
-            )
-            example = build_example(task.make_example, utterance, wave, None, task.config)
-            text = batcher.map([example], transcribe)[0].strip()
-        yield [Word(text, round(start, 3), round(start + seconds, 3))] if text else []
+        seconds = len(wave) / rate_hz
+        if not wave.any() or is_background(wave, rate_hz):
+            yield []
+            continue
+        audio = AudioFile("", rate_hz, len(wave), 1, "FLOAT")
+        utterance = Utterance(_name(window), TEST, audio, start, seconds, None, "", "", Place(""))
+        example = build_example(task.make_example, utterance, wave, None, task.config)
+        yield batcher.map([example], find)[0]
 
 
 def score_windows(

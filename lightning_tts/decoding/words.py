@@ -1,5 +1,6 @@
 """The words of a CTC path, with their times and confidence."""
 
+from collections.abc import Iterable
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -19,17 +20,30 @@ class _TimedText(NamedTuple):
 
 
 class Word(_TimedText):
-    """It unpacks into three values. `confidence`, from 0 to 1, is an attribute only."""
+    """It unpacks into three values.
+
+    Attributes:
+        confidence: From 0 to 1.
+        space: What stands between it and the word before: a space, or nothing.
+    """
 
     confidence: float
+    space: str
 
-    def __new__(cls, text: str, start: float, end: float, confidence: float = 1.0) -> "Word":
+    def __new__(
+        cls, text: str, start: float, end: float, confidence: float = 1.0, space: str = " "
+    ) -> "Word":
         word = super().__new__(cls, text, start, end)
-        word.confidence = confidence
+        word.confidence, word.space = confidence, space
         return word
 
     def as_json(self) -> dict[str, str | float]:
         return self._asdict() | {"confidence": self.confidence}
+
+
+def join_words(words: Iterable[Word]) -> str:
+    """Their text."""
+    return "".join(word.space + word.text for word in words).lstrip()
 
 
 class _Span(NamedTuple):
@@ -47,6 +61,7 @@ def find_words(task: CTCTask, log_probs: Tensor, path: list[int], offset: float)
             round(offset + span.first_step * task.step_seconds, 3),
             round(offset + span.end_step * task.step_seconds, 3),
             round(confidence, 4),
+            " " * task.is_spaced,
         )
         for span, confidence in zip(spans, _confidences(task, log_probs, spans), strict=True)
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ from lightning_tts.config.schema import Config
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.data.dataset import ShardDataset
 from lightning_tts.data.sampler import Sharding
-from lightning_tts.decoding.long_audio import transcribe_windows, window_seconds
+from lightning_tts.decoding.long_audio import transcribe_windows, windows_for
 from lightning_tts.decoding.search import use_search
+from lightning_tts.decoding.words import join_words
 from lightning_tts.errors import UserError, warn
 from lightning_tts.evaluation.error_rates import count_errors, worst_utterances, write_trn
 from lightning_tts.evaluation.free_running import FreeRunningScorer
 from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.scoring.edit_distance import error_rates
-from lightning_tts.tasks import Speaks, Tacotron2Task, Task, Transcribes
+from lightning_tts.tasks import Speaks, Tacotron2Task, Task, Transcribes, WhisperTask
 from lightning_tts.tasks.base import Metrics, Record
 from lightning_tts.tasks.records import score_examples
 from lightning_tts.text.normalization.normalize import has_spaced_words
@@ -55,6 +57,8 @@ def score_utterances(
     if isinstance(task, Speaks):
         speak = FreeRunningScorer(model, path, options.get("vocoder"), options.get("whisper"))
     max_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
+    if isinstance(task, WhisperTask):
+        max_seconds = task.max_seconds
     dataset = ShardDataset(config, task.make_example)
     unscored: dict[str, str] = {}
     short = [u for u in utterances if u.duration <= max_seconds]
@@ -71,18 +75,28 @@ def score_utterances(
         try:
             if not isinstance(task, Transcribes):
                 raise AudioError(u.audio.path, f"is over {max_seconds:g} s; split it")
-            yield {"id": u.id, "text": u.text, "hypothesis": _transcribe_long(model, u)}
+            yield _transcribe_long(model, u)
         except AudioError as error:
             unscored[u.id] = str(error)
     for name, cause in unscored.items():
         warn(f"{name} is not scored: {cause}")
 
 
-def _transcribe_long(model: LoadedModel, u: Utterance) -> str:
+def _transcribe_long(model: LoadedModel, u: Utterance) -> Record:
     task, network, batcher, _ = model
-    windows = read_windows(u.audio.path, window_seconds(task), u.start, u.file_seconds, u.channel)
-    words = [x.text for xs in transcribe_windows(task, network, batcher, windows) for x in xs]
-    return task.normalize_text((" " if has_spaced_words(task.config.text) else "").join(words))
+    span = {"start_seconds": u.start, "seconds": u.file_seconds, "channel": u.channel}
+    windows = windows_for(task, partial(read_windows, u.audio.path, **span))  # type: ignore[arg-type]
+    words = transcribe_windows(task, network, batcher, windows)
+    text = task.text_for_scoring(u.text) if isinstance(task, WhisperTask) else u.text
+    hypothesis = text_for_scoring(task, join_words(chain.from_iterable(words)))
+    return {"id": u.id, "text": text, "hypothesis": hypothesis}
+
+
+def text_for_scoring(task: Task, text: str) -> str:
+    """The form in which this recogniser's texts are compared."""
+    return (
+        task.text_for_scoring(text) if isinstance(task, WhisperTask) else task.normalize_text(text)
+    )
 
 
 def summarize(task: Task, records_by_set: Mapping[str, list[Record]], options: Options) -> Metrics:

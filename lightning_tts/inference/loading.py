@@ -19,7 +19,7 @@ from lightning_tts.models.layers import device_of
 from lightning_tts.registry import is_built_in
 from lightning_tts.saved_models.folder import require_finite
 from lightning_tts.saved_models.weights import read_weights
-from lightning_tts.tasks import CTCTask, Speaks, Task, Transcribes, make_task
+from lightning_tts.tasks import CTCTask, Speaks, Task, Transcribes, WhisperTask, make_task
 from lightning_tts.text.symbols import Symbols
 
 _BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
@@ -110,6 +110,8 @@ def _place(
 
     budget = on_device_or_cpu(device, settle)
     spare = budget - sum(weight.nbytes for weight in network.parameters())
+    if isinstance(task, WhisperTask):  # Every row is padded to 30 s.
+        return MicroBatcher(Limits(max_rows=task.rows_within(spare)))
     frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
     # Of a user's own model, we know neither the memory nor whether padding changes its output.
     return MicroBatcher(Limits(frames, frames, max_rows=math.inf if is_built_in(type(task)) else 1))

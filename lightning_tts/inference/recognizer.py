@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -16,16 +17,15 @@ from lightning_tts.decoding.long_audio import (
     on_one_grid,
     score_windows,
     transcribe_windows,
-    window_seconds,
+    windows_for,
 )
 from lightning_tts.decoding.search import Search, use_search
-from lightning_tts.decoding.words import Word
+from lightning_tts.decoding.words import Word, join_words
 from lightning_tts.errors import UserError
 from lightning_tts.inference.audio_input import Audio, windows_of
 from lightning_tts.inference.loading import LoadedModel, export_model, load_model
 from lightning_tts.models.ctc.network import CTCNetwork
 from lightning_tts.tasks import CTCTask, Transcribes
-from lightning_tts.text.normalization.normalize import has_spaced_words
 
 
 class Transcript(NamedTuple):
@@ -68,12 +68,13 @@ class Recognizer:
 
         Args:
             path: A run folder, a saved model's folder, a `.ckpt` file, or the name or folder of a
-                Hugging Face CTC model of the wav2vec2 family.
+                Hugging Face model: Whisper, or a CTC model of the wav2vec2 family.
             device: Such as "cpu" or "cuda:1". By default a GPU if there is one.
             memory_limit: Such as "1GB".
             search: Beam search. By default decoding is greedy.
             checkpoint: Of a run: "last", "best", "average" or as in "average:5".
-            language: A code such as "de", for a model that does not state its own.
+            language: A code such as "de", for a model that does not state its own. Without it,
+                a published Whisper detects the language.
         """
         model = load_model(path, device, Transcribes, checkpoint, memory_limit, language)
         use_search(model.task, Path(path), search)
@@ -106,8 +107,7 @@ class Recognizer:
         task, network, batcher, _ = self._model
         for words in transcribe_windows(task, network, batcher, windows()):
             owners.popleft().extend(words)
-        space = " " if has_spaced_words(task.config.text) else ""
-        return [Transcript(space.join(word.text for word in words), words) for words in results]
+        return [Transcript(join_words(words), words) for words in results]
 
     def log_probs(
         self, audio: Audio, sample_rate_hz: int | None = None, *, channel: int | None = None
@@ -132,7 +132,7 @@ class Recognizer:
         return [Word(word.text, *(round(float(x), 3) for x in numbers)) for word, *numbers in rows]
 
     def export(self, target: str | Path) -> Path:
-        """Write a `.onnx` file, or a new folder. A wav2vec2 model's is one for transformers."""
+        """Write a `.onnx` file, or a new folder. A pretrained model's is one for transformers."""
         return export_model(self._model, Path(target))
 
     @property
@@ -142,7 +142,7 @@ class Recognizer:
         return self._model.task
 
     def _windows(self, audio: Audio, rate_hz: int | None, channel: int | None) -> Iterator[Window]:
-        return windows_of(audio, rate_hz, channel, window_seconds(self._model.task))
+        return windows_for(self._model.task, partial(windows_of, audio, rate_hz, channel))
 
     def _log_probs(
         self, audio: Audio, rate_hz: int | None, channel: int | None

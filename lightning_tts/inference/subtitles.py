@@ -7,12 +7,11 @@ _MAX_CUE_CHARACTERS, _MAX_GAP_SECONDS = 42, 0.8
 
 
 def to_srt(transcript: Transcript) -> str:
-    space = " " if " " in transcript.text else ""
     cues: list[Word] = []
     for word in transcript.words:
         is_near = cues and word.start - cues[-1].end <= _MAX_GAP_SECONDS
-        if is_near and len(cues[-1].text + space + word.text) <= _MAX_CUE_CHARACTERS:
-            cues[-1] = Word(cues[-1].text + space + word.text, cues[-1].start, word.end)
+        if is_near and len(text := cues[-1].text + word.space + word.text) <= _MAX_CUE_CHARACTERS:
+            cues[-1] = Word(text, cues[-1].start, word.end)
         else:
             cues.append(word)
     return "\n".join(

@@ -4,6 +4,7 @@ No model's own code is ever run.
 """
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -52,6 +53,25 @@ def from_pretrained(class_name: str, source: Path, **options: Any) -> Any:
                 "cannot be loaded" if source.exists() else "is no folder here, and was not fetched"
             )
             raise UserError(f"{source.as_posix()}: {what}: {first_line(error)}") from None
+
+
+def pretrained_model(class_name: str, source: Path, **options: Any) -> Any:
+    """As `from_pretrained`, for a model, which must have all its weights."""
+    options |= {"output_loading_info": True, "weights_only": True}
+    model, report = from_pretrained(class_name, source, **options)
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{source.as_posix()}: its weights lack {missing[0]}. Save it again.")
+    return model
+
+
+@contextmanager
+def written_whole(folder: Path) -> Iterator[Path]:
+    """A place to save in. Its files then move to `folder`, so that a full disk leaves no half."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        yield Path(scratch)
+        for path in Path(scratch).iterdir():
+            path.replace(folder / path.name)
 
 
 def hub_config(source: Path) -> Any:

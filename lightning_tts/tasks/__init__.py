@@ -9,3 +9,4 @@ from lightning_tts.tasks.protocols import Speaks as Speaks
 from lightning_tts.tasks.protocols import Transcribes as Transcribes
 from lightning_tts.tasks.tacotron2 import Tacotron2Task as Tacotron2Task
 from lightning_tts.tasks.wav2vec2 import Wav2Vec2Task as Wav2Vec2Task
+from lightning_tts.tasks.whisper import WhisperTask as WhisperTask

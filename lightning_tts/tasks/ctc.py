@@ -164,8 +164,11 @@ class CTCTask(Task[CTCNetwork]):
         return [self.symbols.decode(collapse(path)) for path in paths]
 
     def aggregate(self, records: Sequence[Record]) -> Metrics:
-        """The loss is per character, as in training."""
-        metrics = super().aggregate(records)
-        if whole := [record for record in records if "loss" in record]:  # not read in windows
-            metrics["loss"] *= len(whole) / max(sum(len(record["text"]) for record in whole), 1)
-        return metrics
+        return with_loss_per_character(super().aggregate(records), records)
+
+
+def with_loss_per_character(metrics: Metrics, records: Sequence[Record]) -> Metrics:
+    """As in training, in place of the loss per utterance."""
+    if whole := [record for record in records if "loss" in record]:  # not read in windows
+        metrics["loss"] *= len(whole) / max(sum(len(record["text"]) for record in whole), 1)
+    return metrics

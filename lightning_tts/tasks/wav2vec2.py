@@ -11,7 +11,7 @@ from torch import Tensor
 from lightning_tts.data.augment import mask_spectrogram
 from lightning_tts.model_files.hub import kept_in_export
 from lightning_tts.models.ctc.network import CTCNetwork
-from lightning_tts.models.wav2vec2.lora import load_merged_weights, merge_adapters
+from lightning_tts.models.lora import load_merged_weights, merge_adapters
 from lightning_tts.models.wav2vec2.network import Wav2Vec2Network
 from lightning_tts.models.wav2vec2.settings import Wav2Vec2Config
 from lightning_tts.models.wav2vec2.transformers_format import import_weights, save_for_transformers
@@ -73,7 +73,7 @@ class Wav2Vec2Task(CTCTask):
     def configure_optimizer(self, network: CTCNetwork) -> Any:
         def rate_factor(weight_name: str) -> float:
             if weight_name.startswith("head."):
-                return self.model_config.head_rate
+                return self.model_config.head_rate or (1 if self.model_config.lora_rank else 10)
             return self.model_config.front_end_rate if ".feature_extractor." in weight_name else 1.0
 
         return make_optimizer(network, self.config.optim, self.outer_layers(network), rate_factor)

@@ -30,10 +30,12 @@ from lightning_tts.model_files.checkpoint import (
     read_checkpoint,
 )
 from lightning_tts.model_files.description import read_description
+from lightning_tts.registry import task_class
 from lightning_tts.report.page import ReportPage
 from lightning_tts.runs.checkpoints import is_validation_step
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.saved_models.folder import save_model
+from lightning_tts.tasks import Transcribes
 from lightning_tts.training.built_in_modules import make_module
 from lightning_tts.training.callbacks.faults import FaultInjector
 from lightning_tts.training.callbacks.progress import ProgressBar, ProgressHooks, TimeLimitWarning
@@ -149,7 +151,7 @@ def _lightning_settings(config: Config, run: RunFolder) -> dict[str, Any]:
 
 
 def _resume_point(run: RunFolder) -> tuple[int, bool]:
-    """The step to go on from, and whether a stop has cut its validation short."""
+    """The step to go on from, and whether its validation is still to be done."""
 
     def on_damage(step: int, cause: str) -> None:
         run.events.record("checkpoint", step, 0, cause)
@@ -170,5 +172,7 @@ def _resume_point(run: RunFolder) -> tuple[int, bool]:
         except OSError:
             if step >= config.trainer.max_steps:  # Otherwise the next checkpoint brings one.
                 raise
-    is_due = step > 0 and is_validation_step(config, step)
+    # A recogniser that is fine-tuned is scored first, to show what the run has gained.
+    is_tuned = config.model.init_from and issubclass(task_class(config.recipe.task), Transcribes)
+    is_due = is_validation_step(config, step) if step else bool(is_tuned)
     return step, is_due and not run.metrics.validations([step])

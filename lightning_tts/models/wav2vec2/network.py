@@ -17,8 +17,8 @@ from lightning_tts.models.batch import Batch
 from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc.network import CTCNetwork, Encoding
 from lightning_tts.models.layers import length_mask, recomputed
+from lightning_tts.models.lora import add_adapters
 from lightning_tts.models.wav2vec2.front_end import run_in_slices, window_and_hop
-from lightning_tts.models.wav2vec2.lora import add_adapters
 from lightning_tts.models.wav2vec2.settings import Wav2Vec2Config
 
 

@@ -22,9 +22,11 @@ class Wav2Vec2Config(RecognizerConfig):
     front_end_rate: float = setting(
         0.0, "The convolutions' part of the learning rate; 0 freezes them.", least=0
     )
-    head_rate: float = setting(1.0, "The head's multiple of the learning rate.", above=0)
+    head_rate: float | None = setting(
+        None, "The head's multiple of the learning rate; by default 10, or 1 with LoRA.", above=0
+    )
     lora_rank: int = setting(
-        0, "Above 0, only the head and LoRA adapters of this rank are trained.", least=0
+        0, "Above 0, only LoRA adapters of this rank are trained, and any CTC head.", least=0
     )
 
     def rules(self, config: Config) -> Iterator[Rule]:

@@ -1,7 +1,6 @@
 """Weights from a transformers folder, and a folder that transformers loads."""
 
 import json
-import tempfile
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -18,9 +17,11 @@ from lightning_tts.model_files.hub import (
     from_pretrained,
     hub_config,
     is_hub_model,
+    pretrained_model,
     quiet_transformers,
+    written_whole,
 )
-from lightning_tts.models.wav2vec2.lora import merge_adapters
+from lightning_tts.models.lora import merge_adapters
 from lightning_tts.models.wav2vec2.network import Wav2Vec2Network, read_architecture
 from lightning_tts.models.wav2vec2.settings import FAMILY, Wav2Vec2Config
 
@@ -74,15 +75,8 @@ def _head_rows(source: Path) -> dict[str, int]:
 def import_weights(source: Path, config: Wav2Vec2Config) -> dict[str, Tensor]:
     """Under our names. The head's rows are those of the symbols that `describe` gives."""
     rows = list(_head_rows(source).values())
-    model, report = from_pretrained(
-        "AutoModelForCTC" if rows else "AutoModel",
-        source,
-        config=read_architecture(config),
-        output_loading_info=True,
-        weights_only=True,
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(f"{source.as_posix()}: its weights lack {missing[0]}. Save it again.")
+    kind = "AutoModelForCTC" if rows else "AutoModel"
+    model = pretrained_model(kind, source, config=read_architecture(config))
     weights = model.base_model.state_dict(prefix="body.")
     if rows and rows[0] and 0 not in rows:
         # fairseq's blank is `<s>` in row 0, and its models never write their `<pad>`. A model that
@@ -106,14 +100,13 @@ def save_for_transformers(
     names = ["<pad>", *(delimiter if name == " " else name for name in symbols[1:])]
     ids = {"pad_token_id": 0, "bos_token_id": None, "eos_token_id": None}
     architecture = read_architecture(network.config, vocab_size=len(names), **ids, **more_config)
-    folder.mkdir(parents=True, exist_ok=True)
-    with quiet_transformers() as transformers, tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with quiet_transformers() as transformers, written_whole(folder) as scratch:
         with torch.device("meta"):
             model = transformers.AutoModelForCTC.from_config(architecture)
         model.base_model.load_state_dict(merge_adapters(network.body.state_dict()), assign=True)
         model.lm_head = network.head
         model.save_pretrained(scratch)
-        vocabulary = Path(scratch, "vocab.json")
+        vocabulary = scratch / "vocab.json"
         rows = {name: row for row, name in enumerate([*names, "<unk>"])}
         vocabulary.write_text(json.dumps(rows), encoding="utf-8")
         transformers.Wav2Vec2CTCTokenizer(
@@ -124,5 +117,3 @@ def save_for_transformers(
             do_normalize=network.config.standardize,
             return_attention_mask=architecture.feat_extract_norm == "layer",
         ).save_pretrained(scratch)
-        for path in Path(scratch).iterdir():  # only now, so that a full disk leaves no half
-            path.replace(folder / path.name)
