@@ -46,7 +46,8 @@ def _word_tokens(task: WhisperTask, decoded: Decoded) -> list[list[int]]:
     pending: list[int] = []
     has_spaces, is_open = is_spaced(task.language_of(decoded)), False
     for row in range(len(decoded.tokens)):
-        text = task.symbols.decode(decoded.tokens[x] for x in (pending := [*pending, row]))
+        pending.append(row)
+        text = task.symbols.decode(decoded.tokens[x] for x in pending)
         is_partial = text.endswith("\ufffd") and len(pending) < _MAX_CHARACTER_TOKENS
         if (is_partial and row + 1 < len(decoded.tokens)) or not text.strip():
             continue
