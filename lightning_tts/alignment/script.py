@@ -10,6 +10,8 @@ import sentencex
 
 from lightning_tts.errors import UserError, warn
 from lightning_tts.tasks import CTCTask
+from lightning_tts.text.normalization.alphabets import contradiction
+from lightning_tts.text.normalization.normalize import spell_out
 
 ALWAYS = (0.0, math.inf)
 _SPACED_WORD = re.compile(r"(?:[^\w\s]+ )*\S+(?: [^\w\s%&$€£]+(?= |$))*")  # with its loose marks
@@ -48,13 +50,19 @@ def read_script(text: str, task: CTCTask) -> list[ScriptWord]:
 def script_of_lines(lines: list[Line], task: CTCTask, source: object) -> list[ScriptWord]:
     """An empty line ends a paragraph."""
     unknown: set[str] = set()
+    # Digits that the model cannot write are read as English if the text's letters are English.
+    # Where that guess is wrong, the words are not heard, and so no clip holds them.
+    config, texts = task.config.text, [line.text.lower() for line in lines if line.text.strip()]
+    lacks_digits = config.language == "other" and config.normalize and task.symbols.unknown("1")
+    is_english = lacks_digits and not contradiction(texts, "en")
 
     @cache
     def encode(word: str) -> list[int]:
-        spoken = task.normalize_text(word)
-        unknown.update(task.symbols.unknown(spoken.replace(" ", "")))
+        spoken = task.normalize_text(spell_out(word, "en") if is_english else word)
+        unknown.update(missing := task.symbols.unknown(spoken.replace(" ", "")))
         tokens = task.symbols.encode(spoken)
-        return tokens if task.symbols.decode(tokens) else []
+        is_whole = not any(map(str.isdigit, missing))
+        return tokens if is_whole and task.symbols.decode(tokens) else []
 
     pattern = _SPACED_WORD if task.is_spaced else _UNSPACED_WORD
     words: list[ScriptWord] = []

@@ -14,6 +14,13 @@ from lightning_tts.cli.search import search_of, search_options
 @options.model
 @click.option("--data", type=Path, metavar="PATH", help="A corpus, in place of the run's own.")
 @click.option("--split", metavar="NAME", help="Score this set alone, such as dev.")
+@click.option(
+    "--against",
+    type=Path,
+    callback=options.model_path,
+    metavar="OTHER",
+    help="Score this recogniser too, and give the difference with a paired interval.",
+)
 @options.devices
 @options.checkpoint
 @options.language
@@ -36,6 +43,7 @@ def evaluate(
     model: Path,
     data: Path | None,
     split: str | None,
+    against: Path | None,
     devices: int | None,
     checkpoint: str,
     language: str | None,
@@ -52,6 +60,7 @@ def evaluate(
     from lightning_tts.evaluation.tables import format_scores
 
     given: dict[str, Any] = {
+        "against": against,
         "search": search_of(search),
         "trn": trn,
         "whisper": whisper,

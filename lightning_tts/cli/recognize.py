@@ -137,8 +137,15 @@ def align(
     show_default=True,
     help="A recogniser for the recordings' language.",
 )
+@options.language
 @options.memory_limit
-def segment(audio: tuple[Path, ...], output: Path, model: Path, memory_limit: str | None) -> None:
+def segment(
+    audio: tuple[Path, ...],
+    output: Path,
+    model: Path,
+    language: str | None,
+    memory_limit: str | None,
+) -> None:
     """Cut each long AUDIO file into clips of 1 to 12 s, as a corpus for data.root.
 
     Its text is the .srt, .vtt or .txt file of the same name. Where the two differ, the stretch is
@@ -148,4 +155,5 @@ def segment(audio: tuple[Path, ...], output: Path, model: Path, memory_limit: st
 
     from lightning_tts.segmentation.segment import segment
 
-    segment(list(dict.fromkeys(audio)), output, model, options.working_devices()[0], memory_limit)
+    device = options.working_devices()[0]
+    segment(list(dict.fromkeys(audio)), output, model, device, memory_limit, language)

@@ -27,10 +27,13 @@ def find_whisper_words(
     is_speech = steps_near_speech(wave, task.step_samples, _PAUSE_STEPS)
     weights = torch.stack([decoded.attention[rows, : len(is_speech)].sum(0) for rows in groups])
     edges = _monotonic_edges(F.normalize(weights, dim=1))
-    words = []
-    for rows, start, end in zip(groups, edges, edges[1:], strict=False):
-        if len(spoken := is_speech[start:end].nonzero()):  # The edges leave no room for pauses.
-            start, end = start + int(spoken[0]), start + int(spoken[-1]) + 1
+    phrases = (~is_speech).cumsum(dim=0)  # The steps between two pauses share a number.
+    words: list[Word] = []
+    for rows, weight, start, end in zip(groups, weights, edges, edges[1:], strict=False):
+        # The edges leave no room for pauses, so the word keeps the phrase that it attends to most.
+        if len(spoken := start + is_speech[start:end].nonzero()[:, 0]):
+            spoken = spoken[phrases[spoken] == phrases[spoken].bincount(weight[spoken]).argmax()]
+            start, end = int(spoken[0]), int(spoken[-1]) + 1
         text = task.symbols.decode(decoded.tokens[row] for row in rows)
         times = (min(x * task.step_samples, len(wave)) / task.step_samples for x in (start, end))
         seconds = [round(offset + x * task.step_seconds, 3) for x in times]

@@ -19,11 +19,17 @@ from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.sampler import Sharding
 from lightning_tts.errors import UserError
 from lightning_tts.evaluation.held_out import choose, read_for_scoring
-from lightning_tts.evaluation.scorers import require_usable_options, score_utterances, summarize
+from lightning_tts.evaluation.scorers import (
+    require_usable_options,
+    score_utterances,
+    summarize,
+    text_for_scoring,
+)
 from lightning_tts.inference.loading import load_model, load_task
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.saved_models.folder import save_model
+from lightning_tts.tasks import Transcribes
 from lightning_tts.tasks.base import Metrics, Record, Task
 
 
@@ -40,6 +46,7 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     """data: a corpus in place of the run's own. split: one set in place of the test sets."""
     run, task = RunFolder(job.model), load_task(job.model, job.language)
     require_usable_options(task, job.model, job.options)
+    other = _other_recognizer(job, task) if "against" in job.options else None
     if not run.config_file.is_file() and data is None:
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     config = read_config(run.config_file) if run.config_file.is_file() else task.config
@@ -52,6 +59,8 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
 
     scored, steps = _score(job, config, utterances)
     records = {record["id"]: record for record in scored}
+    if other:
+        records = _with_hypotheses_of(*other, task, utterances, records)
     if not records:
         raise UserError("no audio could be read. If the corpus has moved, give --data PATH.")
     by_set, partial_sets = defaultdict(list), set(corpus.partial_sets)
@@ -68,7 +77,32 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     if any(steps):
         which = "the mean of steps" if len(steps) > 1 else "step"
         conditions["notes"].append(f"Weights: {which} {', '.join(map(str, steps))}.")
+    if other:
+        conditions["notes"].append(f"The other is {other[0].model.as_posix()}, decoded greedily.")
     return result | conditions | {"steps": steps}
+
+
+def _other_recognizer(job: Job, task: Task) -> tuple[Job, Task]:
+    """That of `--against`. A published model is told the language of the first."""
+    path, language = job.options["against"], task.config.text.language
+    if not isinstance(other := load_task(path), Transcribes):
+        raise UserError(
+            f"--against {path}: holds a {other.settings.display_name}, not a recogniser."
+        )
+    is_told = job.language or (other.config.text.language == "other" != language)
+    job = Job(path, "last", job.devices, job.memory_limit, {}, language if is_told else None)
+    return job, load_task(path, job.language)
+
+
+def _with_hypotheses_of(
+    job: Job, other: Task, task: Task, utterances: list[Utterance], records: dict[str, Record]
+) -> dict[str, Record]:
+    """The records that `other` could score too. Its texts are normalised as those of `task` are."""
+    own = [u._replace(text=other.normalize_text(u.text)) for u in utterances if u.id in records]
+    return {
+        x["id"]: records[x["id"]] | {"other_hypothesis": text_for_scoring(task, x["hypothesis"])}
+        for x in _score(job, other.config, own)[0]
+    }
 
 
 def _score(job: Job, config: Config, utterances: list[Utterance]) -> tuple[list[Record], list[int]]:

@@ -1,5 +1,6 @@
 """Scores utterances on one device, and sums up their records, by what the model's task can do."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -16,7 +17,13 @@ from lightning_tts.decoding.long_audio import transcribe_windows, windows_for
 from lightning_tts.decoding.search import use_search
 from lightning_tts.decoding.words import join_words
 from lightning_tts.errors import UserError, warn
-from lightning_tts.evaluation.error_rates import count_errors, worst_utterances, write_trn
+from lightning_tts.evaluation.error_rates import (
+    commonest_confusions,
+    compare_errors,
+    count_errors,
+    worst_utterances,
+    write_trn,
+)
 from lightning_tts.evaluation.free_running import FreeRunningScorer
 from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.scoring.edit_distance import error_rates
@@ -28,7 +35,11 @@ from lightning_tts.text.normalization.normalize import has_spaced_words
 Options = Mapping[str, Any]  # the flags of `evaluate` that were given
 
 _WHOLE_SECONDS = 30  # a longer utterance is not read at once, unless training did so
-_OPTIONS = {Transcribes: {"search", "trn"}, Speaks: {"attention_window", "vocoder", "whisper"}}
+_SHOWN = ("id", "speaker", "text", "hypothesis", "other_hypothesis")
+_OPTIONS = {
+    Transcribes: {"against", "search", "trn"},
+    Speaks: {"attention_window", "vocoder", "whisper"},
+}
 
 
 def require_usable_options(task: Task, path: Path, options: Options) -> None:
@@ -68,6 +79,8 @@ def score_utterances(
             raise UserError(f"{outage.folder}: is gone. If the corpus has moved, give --data PATH.")
         unscored |= unusable
         records = batcher.map(examples, partial(score_examples, task, network))
+        for record in (record for record in records if record.get("fault")):
+            warn(f"{record['id']}: {record['fault']}.")
         yield from map(dict.__or__, records, speak(examples)) if speak else records
     for u in [u for u in utterances if u.duration > max_seconds][
         sharding.rank :: sharding.num_ranks
@@ -111,16 +124,34 @@ def summarize(task: Task, records_by_set: Mapping[str, list[Record]], options: O
         decoding = options["search"].describe() if "search" in options else "greedy"
         result |= {"decoding": decoding, "notes": [f"Decoding: {decoding}."]}
         result["worst"] = worst_utterances(pooled, by_words=by_words)
+        result["confusions"] = commonest_confusions(pooled, by_words=by_words)
+        result["records"] = [
+            {key: r[key] for key in _SHOWN if key in r} | _rates([r]) for r in pooled
+        ]
+        by_speaker = defaultdict(list)
+        for record in pooled:
+            by_speaker[record["speaker"]].append(record)
+        result["speakers"] = {
+            name: {"utterances": len(own)} | _rates(own) for name, own in by_speaker.items()
+        }
     return result
 
 
+def _rates(records: Sequence[Record], key: str = "hypothesis") -> dict[str, float]:
+    return error_rates([record["text"] for record in records], [record[key] for record in records])
+
+
 def _metrics(task: Task, records: Sequence[Record]) -> Metrics:
-    metrics, texts = task.aggregate(records), [record["text"] for record in records]
+    metrics = task.aggregate(records)
     for prefix in ("", "recording_"):
         if f"{prefix}hypothesis" in records[0]:
-            rates = error_rates(texts, [record[f"{prefix}hypothesis"] for record in records])
+            rates = _rates(records, f"{prefix}hypothesis")
             metrics |= {prefix + name: rate for name, rate in rates.items()}
     if isinstance(task, Transcribes):
         metrics["words"] = count_errors(records, by_words=True)
         metrics["characters"] = count_errors(records, by_words=False)
+    if "other_hypothesis" in records[0]:
+        metrics["against"] = {
+            name: compare_errors(records, by_words=name == "wer") for name in ("cer", "wer")
+        }
     return metrics

@@ -16,7 +16,17 @@ def format_scores(result: Metrics) -> str:
     rows = [["set", "utterances", *(title for title, _ in metric_cells(result))]]
     for name, metrics in sets.items():
         rows.append([name, f"{metrics['utterances']:,}", *(x for _, x in metric_cells(metrics))])
-    lines = _table(rows) + result["notes"]
+    lines = _table(rows)
+    if "against" in result:
+        rows = [["set", "", "this %", "other %", "difference", "95% interval"]]
+        for name, metrics in sets.items():
+            for rate, x in metrics["against"].items():
+                rates = f"{metrics[rate]:.2f}", f"{x['other']:.2f}", f"{x['difference']:+.2f}"
+                rows.append(
+                    [name, rate.upper(), *rates, "{:+.2f} to {:+.2f}".format(*x["interval"])]
+                )
+        lines += ["", *_table(rows)]
+    lines += result["notes"]
     for case in result.get("worst", []):
         reference, hypothesis = (
             [x or "*" for x in side] for side in zip(*case["aligned"], strict=True)

@@ -20,6 +20,7 @@ from lightning_tts.report.charts import Points, line_chart, to_png
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.runs.logs import Line
 from lightning_tts.scoring.edit_distance import align
+from lightning_tts.scoring.titles import metric_cells
 from lightning_tts.text.normalization.normalize import has_spaced_words
 
 _MAX_EVENTS = 50
@@ -77,7 +78,7 @@ class ReportPage:
         seconds = [line["step_time"] + line["loader_time"] for line in train]
         spent = format_seconds(step * sum(seconds) / max(len(seconds), 1))
         sections = {
-            "Learning": _learning(train, dev),
+            "Learning": _gain(dev) + _learning(train, dev),
             "Samples": self._samples(),
             "Memory and faults": _memory(train, faults) + _event_table(faults),
             "Corpus": f"<pre>{escape(self.corpus_summary)}</pre>",
@@ -98,7 +99,7 @@ class ReportPage:
             stride = every * (1 + last // (every * _NUM_PLACES))
             lines = (
                 metrics.sample(_NUM_PLACES, _LINES_A_PLACE)
-                + metrics.validations(range(stride, last, stride))
+                + metrics.validations(range(0, last, stride))
                 + lines[-2:]
             )
         by_step = sorted({(line["step"], line["split"]): line for line in lines}.items())
@@ -163,6 +164,16 @@ def _caption(sample: Line) -> str:
 
 def _points(lines: list[Line], key: str, unit: float = 1) -> Points:
     return [(line["step"], line[key] / unit) for line in lines if line.get(key) is not None]
+
+
+def _gain(dev: list[Line]) -> str:
+    """Of a run that scored its starting model, on the validation set that it still has."""
+    if len(dev) < 2 or dev[0]["step"] or dev[0].get("dev_set") != dev[-1].get("dev_set"):
+        return ""
+    titles = [title for title, _ in metric_cells(dev[0])]
+    names = {"Starting model": dev[0], f"Step {dev[-1]['step']:,}": dev[-1]}
+    rows = [[name, *(cell for _, cell in metric_cells(line))] for name, line in names.items()]
+    return _table(["Validation", *map(escape, titles)], rows)
 
 
 def _learning(train: list[Line], dev: list[Line]) -> str:

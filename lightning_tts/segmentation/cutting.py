@@ -75,6 +75,9 @@ def _usable_words(
     total_seconds = len(levels) * BLOCK_SECONDS
     heard = found.is_heard.nonzero()[0].tolist()
     doubted = _chance_matches(script, found)
+    for number, written in enumerate(script):
+        if not written.tokens and any(map(str.isalnum, written.text)):
+            doubted |= {number - 1, number + 1}  # Its speech may have been taken for theirs.
     words: list[_Word] = []
     pause = None  # after the previous word, if no other speech lies between
     for place, number in enumerate(heard):

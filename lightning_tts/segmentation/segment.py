@@ -24,13 +24,18 @@ _MAX_PRINTED = 20
 
 
 def segment(
-    paths: Sequence[Path], folder: Path, model: Path, device: str, memory_limit: str | None
+    paths: Sequence[Path],
+    folder: Path,
+    model: Path,
+    device: str,
+    memory_limit: str | None,
+    language: str | None = None,
 ) -> None:
     # Every input is read first, so that a bad one is named before hours of work.
     script_files = [_script_file(path) for path in paths]
     texts = list(map(_read_lines, script_files))
     recordings = [_readable(path, folder / "audio" / f"{n}.wav") for n, path in enumerate(paths, 1)]
-    task, network, batcher, _ = load_model(model, device, CTCTask, memory_limit=memory_limit)
+    task, network, batcher, _ = load_model(model, device, CTCTask, "last", memory_limit, language)
     assert isinstance(task, CTCTask) and isinstance(network, CTCNetwork)
     scripts = [
         script_of_lines(lines, task, file) for file, lines in zip(script_files, texts, strict=True)
@@ -58,7 +63,7 @@ def segment(
     if not rows:
         raise UserError(
             f"{script_files[0]}: no part of it was heard in its recording. Is it the right text? "
-            "For another language than the recogniser's, give --model."
+            "For another language than the recogniser's, give --model and --language."
         )
     write_text(folder / MANIFEST, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in rows))
     write_page(folder / "review.html", results)

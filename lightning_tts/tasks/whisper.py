@@ -261,15 +261,12 @@ class WhisperTask(Task[WhisperNetwork]):
     def loss_divisor(self, utterances: Sequence[Utterance]) -> float:
         return sum(len(utterance.text) for utterance in utterances)
 
-    def decode(
-        self, network: WhisperNetwork, batch: Batch, memory: Tensor | None = None
-    ) -> list[Decoded]:
+    def decode(self, network: WhisperNetwork, batch: Batch) -> list[Decoded]:
         """Each row's tokens. A text that had to be cut is reported."""
-        memory = network(batch)[0] if memory is None else memory
-        results = decode_greedily(network, memory, batch["seconds"].tolist(), self._rules)
+        results = decode_greedily(network, network(batch)[0], batch["seconds"], self._rules)
         for name, result in zip(batch.ids, results, strict=True):
             if result.fault:
-                warn(f"{name}: {result.fault}.")
+                warn(f"{name}: {result.fault}: ...{self.symbols.decode(result.tokens)[-40:]!r}.")
         return results
 
     def transcribe(self, network: WhisperNetwork, batch: Batch) -> list[str]:
@@ -278,12 +275,13 @@ class WhisperTask(Task[WhisperNetwork]):
 
     def score(self, network: WhisperNetwork, batch: Batch, recompute: bool) -> Mapping[str, Any]:
         memory, bias = network(batch)
-        results = self.decode(network, batch, memory)
+        results = decode_greedily(network, memory, batch["seconds"], self._rules)
         languages = list(map(self.language_of, results))
         heard = [self.symbols.decode(result.tokens) for result in results]
         scores = {
             "text": list(map(self.text_for_scoring, batch.texts, languages)),
             "hypothesis": list(map(self.text_for_scoring, heard, languages)),
+            "fault": [result.fault for result in results],
         }
         if type(self).compute_losses is not WhisperTask.compute_losses:
             return scores  # A subclass's own loss is then added, by a second pass.

@@ -4,12 +4,17 @@ import shutil
 import subprocess
 import sys
 
+import jiwer
 import numpy as np
 import pytest
 import safetensors.torch
 import soundfile
 from support import invoke, with_baseline_asr, with_baseline_tts, write_audio
+from tiny_whisper import write_whisper
 
+from lightning_tts.evaluation.error_rates import compare_errors, count_errors
+from lightning_tts.evaluation.scorers import summarize
+from lightning_tts.inference.loading import load_task
 from lightning_tts.models.ctc.network import CTCModel
 from lightning_tts.runs.checkpoints import Checkpoints
 from lightning_tts.saved_models import weights as saved_model
@@ -40,6 +45,49 @@ def test_scoring_what_was_trained_on_is_said(baseline_asr, tones, tmp_path):
     row = (tones / "metadata.csv").read_text("utf-8").split()[0].replace("clip0", "renamed")
     (tmp_path / "metadata.csv").write_text(row, "utf-8")
     assert "1 of the 1 utterances" in scores(baseline_asr.folder, "--data", tmp_path)[1]
+
+
+@with_baseline_asr
+def test_two_recognisers_are_compared_on_the_same_utterances(baseline_asr, tones, tmp_path):
+    write_whisper(tmp_path)
+    ours = baseline_asr.folder, "--split=train"
+    result, _ = scores(*ours, "--against", tmp_path)
+    texts, own, others = (
+        [r[key] for r in result["records"]] for key in ("text", "hypothesis", "other_hypothesis")
+    )
+    expected = 100 * jiwer.cer(texts, own), 100 * jiwer.cer(texts, others)
+    assert (result["cer"], result["against"]["cer"]["other"]) == pytest.approx(expected)
+    assert result["against"]["cer"]["difference"] == pytest.approx(expected[0] - expected[1])
+    alone, _ = scores(tmp_path, "--data", tones, "--language=en")
+    by_id = {record["id"]: record["hypothesis"] for record in alone["records"]}
+    assert others == [by_id[record["id"]] for record in result["records"]]
+    table = invoke("evaluate", *ours, "--against", baseline_asr.folder / "model").stdout
+    assert table.count("+0.00 to +0.00") == 2
+
+
+def test_a_paired_interval_sees_a_small_gain_that_two_separate_ones_hide():
+    records = [
+        {"text": "a " * 10, "hypothesis": "a " * n, "other_hypothesis": "a " * (n - 1)}
+        for n in range(1, 11)
+    ]
+    low, high = count_errors(records, by_words=True)["interval"]
+    assert high - low > 30
+    assert compare_errors(records, by_words=True) == pytest.approx(
+        {"other": 55, "difference": -10, "interval": [-10, -10]}
+    )
+
+
+@with_baseline_asr
+def test_json_has_each_utterance_and_speaker_and_the_commonest_confusions(baseline_asr):
+    rows = [("x", "a b", "a c"), ("y", "b d", "c"), ("x", "a", "a"), ("y", "b", "c")]
+    records = [
+        {"id": str(n), "speaker": speaker, "text": text, "hypothesis": hypothesis}
+        for n, (speaker, text, hypothesis) in enumerate(rows)
+    ]
+    result = summarize(load_task(baseline_asr.folder), {"test": records}, {})
+    assert [record["wer"] for record in result["records"]] == [50, 100, 0, 100]
+    assert [round(x["wer"]) for x in result["speakers"].values()] == [33, 100]
+    assert result["confusions"][0] == {"reference": "b", "hypothesis": "c", "count": 3}
 
 
 @pytest.fixture

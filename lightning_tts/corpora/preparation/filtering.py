@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
+from lightning_tts.config.rules import has_number_words
 from lightning_tts.config.schema import Config, CsjConfig
 from lightning_tts.corpora.checks.overlaps import note_overlaps, note_perturbed_copies
 from lightning_tts.corpora.corpus import DEV, TRAIN, UNUSED, Corpus, Place, Utterance
@@ -108,6 +109,8 @@ def _is_usable(corpus: Corpus, utterance: Utterance, task: CorpusRules) -> bool:
 
 def _note_language(corpus: Corpus, config: Config) -> None:
     language = config.text.language
+    if not has_number_words(language):  # which show its script
+        return
     # As written, since a voice's texts may be phonemes by now.
     utterances = list(corpus.utterances.values())
     sample = utterances[:: len(utterances) // _LANGUAGE_SAMPLE_TEXTS + 1]

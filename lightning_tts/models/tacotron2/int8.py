@@ -5,6 +5,7 @@ A step for one sentence is bound by reading those weights, and these are a quart
 
 import warnings
 
+import torch
 from torch import Tensor, nn
 
 from lightning_tts.errors import UserError, first_line
@@ -13,6 +14,9 @@ from lightning_tts.models.tacotron2.decoder import Decoder
 
 def use_int8(decoder: Decoder) -> None:
     """Synthesis then reads the copies. Training would not change them."""
+    backend = torch.backends.quantized
+    if backend.engine == "none":  # On ARM, torch has an engine and does not choose it.
+        backend.engine = next((x for x in backend.supported_engines if x != "none"), "none")
     for lstm in (decoder.attention_lstm, decoder.decoder_lstm):
         lstm.int8 = _quantized(lstm.input), _quantized(lstm.state)
 

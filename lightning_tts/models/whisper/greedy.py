@@ -37,7 +37,7 @@ class Decoded(NamedTuple):
 
 @torch.no_grad()
 def decode_greedily(
-    network: WhisperNetwork, memory: Tensor, seconds: Sequence[float], rules: Rules
+    network: WhisperNetwork, memory: Tensor, seconds: Tensor, rules: Rules
 ) -> list[Decoded]:
     """memory: the encoder's states for 30 s each. seconds: each row's audio before padding."""
     cache, rows = Cache(rules.alignment_heads), range(len(memory))
@@ -54,7 +54,7 @@ def decode_greedily(
     for tokens in prompts.T[1:]:
         logits = advance(tokens)
     logits[:, rules.suppressed_first] = -math.inf
-    suppressed = prompts.new_tensor(rules.suppressed)
+    suppressed, durations = prompts.new_tensor(rules.suppressed), seconds.tolist()
 
     texts: list[list[int]] = [[] for _ in rows]
     scores: list[list[float]] = [[] for _ in rows]
@@ -69,7 +69,7 @@ def decode_greedily(
                 faults[row] = ""
                 continue
             texts[row].append(token)
-            if surplus := _looped_tokens(texts[row], seconds[row]):
+            if surplus := _looped_tokens(texts[row], durations[row]):
                 del texts[row][-surplus:]
                 faults[row] = "Whisper fell into a loop, and its repeats are cut"
             elif cache.num_tokens + 1 >= network.decoder.embed_positions.num_embeddings:

@@ -106,8 +106,10 @@ def save_for_transformers(
 ) -> None:
     """The model, with any adapters merged, and its processor. It is set to write `language`."""
     architecture, generation = json.loads(config.architecture), json.loads(config.generation)
-    if generation["is_multilingual"] and language != ANY_LANGUAGE:
-        generation |= {"language": language_token(language).strip("<|>"), "task": "transcribe"}
+    if generation["is_multilingual"]:
+        generation["task"] = "transcribe"
+        if language != ANY_LANGUAGE:
+            generation["language"] = language_token(language).strip("<|>")
     for key in ("forced_decoder_ids", "suppress_tokens", "begin_suppress_tokens", "max_length"):
         architecture.pop(key, None)  # Only the generation config may hold them.
     with quiet_transformers() as transformers, written_whole(folder) as scratch:
