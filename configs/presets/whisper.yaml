@@ -5,7 +5,7 @@ recipe:
 model:
   init_from: openai/whisper-small
 data:
-  max_duration: 12
+  max_duration: 16
   dev_max_utterances: 100
 augment:
   speeds: [0.9, 1.0, 1.1]
@@ -15,11 +15,11 @@ augment:
   time_mask_frames: 8
 optim:
   method: adamw
-  learning_rate: 3.9e-5  # whisper-small's. A run takes the one for its own model's width.
-  warmup_steps: 40
-  decay_steps: 600
+  learning_rate: 3.1e-5  # whisper-small's. A run takes the one for its own model's width.
+  warmup_steps: 50
+  decay_steps: 900
   weight_decay: 0.01
   clip_norm: 1
 trainer:
-  max_steps: 600
+  max_steps: 900
   validate_every_n_steps: 300

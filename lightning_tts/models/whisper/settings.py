@@ -9,7 +9,7 @@ from lightning_tts.config.schema import Config, ModelConfig, Rule, fixed, settin
 
 ANY_LANGUAGE = "other"  # The model then detects it.
 _CODES = {"fil": "tl", "jv": "jw", "nb": "no"}  # where Whisper's differ from today's standard
-_RATE_TIMES_WIDTH = 0.03
+_RATE_TIMES_WIDTH = 0.024
 
 
 def language_token(language: str) -> str:
