@@ -34,8 +34,8 @@ def compare_errors(records: Sequence[Record], *, by_words: bool) -> dict[str, An
     )
     lengths, differences = ours[:, 0], (ours - theirs)[:, 1:].sum(axis=1)
     return {
-        "other": 100 * float(theirs[:, 1:].sum() / lengths.sum()),
-        "difference": 100 * float(differences.sum() / lengths.sum()),
+        "other": float(100 * theirs[:, 1:].sum() / lengths.sum()),
+        "difference": float(100 * differences.sum() / lengths.sum()),
         "interval": _interval(differences, lengths),
     }
 

@@ -71,6 +71,7 @@ def written_whole(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         yield Path(scratch)
         for path in Path(scratch).iterdir():
+            path.chmod(folder.stat().st_mode & 0o666)  # safetensors makes its files private.
             path.replace(folder / path.name)
 
 

@@ -147,3 +147,29 @@ def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence
     heard = np.full(3, confidence), np.ones(3, bool)
     found = Alignment(starts, starts + 0.3, *heard, extra_speech=np.array([1.1, 6.1]))
     assert len(choose_clips(script, found, levels)) == num_clips
+
+
+@pytest.mark.parametrize(
+    ("flags", "other_word", "is_kept"),
+    [
+        ([], "", True),  # The text's letters are English.
+        ([], "ä", False),
+        (["--language=en"], "ä", True),
+    ],
+)
+def test_no_clip_holds_the_speech_of_a_number_that_its_text_lacks(
+    model, tmp_path, flags, other_word, is_kept
+):
+    description = json.loads((model / "model.json").read_bytes())
+    description["config"]["text"]["language"] = "other"
+    (model / "model.json").write_text(json.dumps(description), encoding="utf-8")
+    draw = random.Random(1)
+    lines = [sentence(draw, 5), "Abcd efgh ijkl 5 bcda fghe jkli.", sentence(draw, 5)]
+    wave, words = speak([line.replace("5", "five") for line in lines])
+    audio = write_audio(tmp_path / "talk.flac", wave)
+    script = "\n".join(lines).replace("!", f"{other_word}!")
+    audio.with_suffix(".txt").write_text(script, encoding="utf-8")
+    assert invoke("segment", audio, "-o", tmp_path / "out", "--model", model, *flags).exit_code == 0
+    second = dict(words)["five"] - 0.05
+    holders = [x for x in clips_of(tmp_path / "out") if 0 < second - x["start"] < x["duration"]]
+    assert ["5" in clip["text"] for clip in holders] == [True] * is_kept

@@ -72,9 +72,8 @@ def test_a_paired_interval_sees_a_small_gain_that_two_separate_ones_hide():
     ]
     low, high = count_errors(records, by_words=True)["interval"]
     assert high - low > 30
-    assert compare_errors(records, by_words=True) == pytest.approx(
-        {"other": 55, "difference": -10, "interval": [-10, -10]}
-    )
+    expected = {"other": 55, "difference": -10, "interval": [-10, -10]}
+    assert compare_errors(records, by_words=True) == expected
 
 
 @with_baseline_asr

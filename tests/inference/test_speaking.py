@@ -1,6 +1,7 @@
 """Streaming, speed, pauses, the lexicon, output formats and warnings."""
 
 import io
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -203,6 +204,13 @@ def test_a_warning_advises_only_what_is_not_set(curt_voice, tones):
     assert "init_from" in advice() and "init_from" not in alignment._advice(
         Tacotron2Config(init_from="x")
     )
+
+
+def test_int8_chooses_an_engine_where_torch_has_not(tmp_path, monkeypatch):
+    backend = SimpleNamespace(engine="none", supported_engines=["none", "qnnpack"])
+    monkeypatch.setattr(torch.backends, "quantized", backend)
+    Voice.load(write_random_voice(tmp_path), device="cpu", int8=True)
+    assert backend.engine == "qnnpack"
 
 
 def test_int8_speech_is_near_that_of_the_full_weights_and_is_not_the_same(tmp_path):

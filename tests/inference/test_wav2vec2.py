@@ -1,3 +1,4 @@
+import errno
 import json
 import sys
 
@@ -9,7 +10,7 @@ from support import SHORT_RUN, Run, assert_same_learning, invoke, tone, write_au
 from tiny_wav2vec2 import KINDS, OUR_COLUMNS, write_model
 
 from lightning_tts import CTCModule, Recognizer, SpeechDataModule, UserError, load_config
-from lightning_tts.data.examples import Example
+from lightning_tts.data.examples import build_example
 from lightning_tts.model_files import hub as published
 from lightning_tts.models.wav2vec2 import front_end
 from lightning_tts.training.batch_sizing.resident import measure_resident
@@ -58,18 +59,19 @@ def test_a_published_model_gives_transformers_own_scores_in_slices_of_time(
 )
 def test_gradients_are_the_same_alone_padded_and_recomputed(tmp_path, tones, kind, setting):
     write_model(tmp_path, kind)
-    module, _ = make_module(tmp_path, tones, setting)
+    module, data = make_module(tmp_path, tones, setting)
+    utterance, step = data.corpus.train[0]._replace(text="ab"), module.train().micro_step
     examples = [
-        Example(
-            "", "", module.task.make_features(torch.tensor(noise(n, n)), None), np.array([1, 2])
+        build_example(
+            module.task.make_example, utterance, torch.tensor(noise(n, n)), None, data.config
         )
         for n in (5000, 9001, 3333)
     ]
 
     def gradient(batches, recompute):
-        module.train().clear_gradients()
+        step.clear_gradients()
         for batch in batches:
-            module.backpropagate(batch, recompute)
+            step.backpropagate(batch, recompute)
         return torch.cat([x.grad.flatten() for x in module.parameters() if x.requires_grad])
 
     alone = gradient([[example] for example in examples], False)
@@ -129,10 +131,10 @@ def test_adapters_learn_alike_on_two_devices_and_export_merged(tmp_path, tones, 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model_type": "whisper"}, "is a whisper model"),
-        ({"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}, "is a mine model"),
+        ({"model_type": "bert"}, "is a bert model"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}, "custom code"),
         ({"add_adapter": True}, "not supported"),
-        ({"num_hidden_layers": 3}, "is missing"),
+        ({"num_hidden_layers": 3}, "its weights lack"),
         ({"lightning_tts": {"format_version": 99}}, "upgrade"),
     ],
 )
@@ -142,6 +144,49 @@ def test_another_kind_of_model_is_refused_in_one_line(tmp_path, tones, change, c
     (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8")
     result = invoke("transcribe", tmp_path, tones / "wavs/clip0.wav")
     assert result.exit_code == 2 and cause in result.stderr and result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("blank", ["<s>", "<pad>"])
+def test_the_blank_is_the_token_that_the_model_writes_in_silence(tmp_path, blank):
+    """fairseq's is `<s>`. A model that transformers has tuned on that vocabulary uses `<pad>`."""
+    model, names = write_model(tmp_path), ["<s>", "<pad>", "</s>", "<unk>", "|", "A", "B"]
+    for path in tmp_path.glob("*token*.json"):
+        path.unlink()
+    rows = {name: row for row, name in enumerate(names)}
+    (tmp_path / "vocab.json").write_text(json.dumps(rows), encoding="utf-8")
+    model.config.pad_token_id = 1
+    model.lm_head.bias.data[rows[blank]] = 9
+    model.save_pretrained(tmp_path)  # and no tokenizer_config.json, which such models may lack
+    recognizer, wave = Recognizer.load(tmp_path), noise(9000)
+    assert recognizer.symbols == ["<blank>", " ", "a", "b"]
+    expected = log_probs_of_transformers(model, wave)[:, [rows[blank], 4, 5, 6]].log_softmax(dim=1)
+    np.testing.assert_allclose(recognizer.log_probs(wave, 16_000), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError("You are trying to access a gated repo.\nMake sure to have access to it."),
+        OSError(errno.ENOSPC, "No space left on device"),
+    ],
+)
+def test_a_failure_to_fetch_keeps_its_cause(monkeypatch, tones, error):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", fail)
+    result = invoke("transcribe", "someone/model", tones)
+    assert result.exit_code == 2 and str(error).splitlines()[0] in result.stderr
+
+
+def test_a_model_of_two_layers_is_tuned_with_the_presets_own_settings(tmp_path, tones):
+    write_model(tmp_path)
+    for presets, head_rate in ((["wav2vec2"], 10), (["wav2vec2", "lora"], 1)):
+        config = load_config("an4", presets, [f"data.root={tones}", f"model.init_from={tmp_path}"])
+        groups = (
+            CTCModule(config, SpeechDataModule(config).symbols).configure_optimizers().param_groups
+        )
+        assert groups[-1]["lr"] == head_rate * config.optim.learning_rate
 
 
 def test_a_models_own_code_is_never_run(tmp_path):
@@ -170,11 +215,13 @@ def test_a_preset_that_does_not_suit_is_refused(tmp_path):
     write_model(tmp_path)
     for recipe, presets, cause in [
         ("ljspeech", ["wav2vec2"], "cannot train"),
-        ("an4", ["lora"], "needs --config wav2vec2"),
+        ("an4", ["lora"], "add --config wav2vec2"),
         ("an4", [], "add --config wav2vec2"),
     ]:
         with pytest.raises(UserError, match=cause):
             load_config(recipe, presets, [f"model.init_from={tmp_path}"])
+    with pytest.raises(UserError, match="needs --config wav2vec2 or --config whisper"):
+        load_config("an4", ["lora"])
 
 
 def test_the_real_model_reads_ljspeech(real_speech):

@@ -218,6 +218,14 @@ def test_a_loop_is_reported_and_silence_gives_no_text(source, tmp_path, monkeypa
     assert recognizer.transcribe(bursts(1), 16_000).text == ""
 
 
+def test_a_text_is_taken_as_invented_only_where_the_model_hears_no_speech():
+    assert greedy._is_invented([-0.7, -0.01], 0.9, False)  # "you"
+    assert not greedy._is_invented([-0.7, -0.01], 0.3, False)
+    assert not greedy._is_invented([-0.01, -0.01], 0.9, False)
+    assert not greedy._is_invented([-0.7] * 20, 0.9, False)
+    assert greedy._is_invented([-1.5] * 20, 0.9, False)
+
+
 def test_a_long_recording_is_read_in_full_windows_that_end_in_pauses(source, tmp_path, monkeypatch):
     real, seconds = WhisperNetwork.forward, []
 

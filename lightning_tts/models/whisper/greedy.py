@@ -13,6 +13,7 @@ from lightning_tts.models.whisper.network import Cache, WhisperNetwork
 _MIN_COPIES, _CERTAIN_COPIES = 3, 20
 _MAX_TOKENS_PER_SECOND, _SPARE_TOKENS = 12, 16
 _SILENCE_PROBABILITY, _DOUBTFUL_LOG_PROB = 0.6, -1.0  # the paper's thresholds
+_SHORT_TOKENS = 6
 
 
 class Rules(NamedTuple):
@@ -81,11 +82,19 @@ def decode_greedily(
     attention = torch.stack(cache.attention[len(rules.prompt) - 1 :], dim=1).cpu()
     results = []
     for row, prompt in enumerate(prompts.tolist()):
-        is_doubtful = faults[row] or sum(scores[row]) / len(scores[row]) < _DOUBTFUL_LOG_PROB
-        is_silent = is_doubtful and silence[row] > _SILENCE_PROBABILITY
+        is_silent = _is_invented(scores[row], silence[row], bool(faults[row]))
         n, fault = (0, "") if is_silent else (len(texts[row]), faults[row])
         results.append(Decoded(prompt, texts[row][:n], scores[row][:n], attention[row, :n], fault))
     return results
+
+
+def _is_invented(log_probs: list[float], silence: float, has_fault: bool) -> bool:
+    """silence: the probability of the no-speech token. The last of `log_probs` is the end's."""
+    if silence <= _SILENCE_PROBABILITY:
+        return False
+    # The paper's rule alone lets through a short "you" or "Thank you.", whose end is certain.
+    is_short = len(log_probs) <= _SHORT_TOKENS and math.exp(sum(log_probs)) < silence
+    return has_fault or is_short or sum(log_probs) / len(log_probs) < _DOUBTFUL_LOG_PROB
 
 
 def _looped_tokens(tokens: list[int], seconds: float) -> int:

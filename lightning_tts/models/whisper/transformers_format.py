@@ -27,6 +27,14 @@ _FEATURES = {"sample_rate_hz": 16_000, "n_fft": 400, "hop_samples": 160, "max_fr
 _STEPS_PER_SECOND = 50
 _ENGLISH_ONLY_TOKENS = 51_864
 _SIZES = ("d_model", "num_mel_bins", "vocab_size", "max_source_positions", "max_target_positions")
+_NOT_INHERITED = (
+    "forced_decoder_ids",
+    "lang_to_id",
+    "task_to_id",
+    "task",
+    "transformers_version",
+    "trust_remote_code",
+)
 _PART_SIZES = ("layers", "attention_heads", "ffn_dim")
 
 
@@ -78,7 +86,7 @@ def _generation(source: Path, config: Any, names: list[str]) -> dict[str, Any]:
             for head in range(config.decoder_attention_heads)
         ],
     } | {key: x for key, x in found.items() if x is not None and not key.startswith("_")}
-    for key in ("forced_decoder_ids", "transformers_version", "lang_to_id", "task_to_id", "task"):
+    for key in _NOT_INHERITED:
         generation.pop(key, None)
     language = str(generation.pop("language", "")).lower().strip("<|>")
     if generation["is_multilingual"]:
