@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import sentencex
 
+from lightning_tts.corpora.checks.language import other_language
 from lightning_tts.errors import UserError, warn
 from lightning_tts.tasks import CTCTask
-from lightning_tts.text.normalization.alphabets import contradiction
 from lightning_tts.text.normalization.normalize import spell_out
 
 ALWAYS = (0.0, math.inf)
@@ -50,15 +50,14 @@ def read_script(text: str, task: CTCTask) -> list[ScriptWord]:
 def script_of_lines(lines: list[Line], task: CTCTask, source: object) -> list[ScriptWord]:
     """An empty line ends a paragraph."""
     unknown: set[str] = set()
-    # Digits that the model cannot write are read as English if the text's letters are English.
-    # Where that guess is wrong, the words are not heard, and so no clip holds them.
-    config, texts = task.config.text, [line.text.lower() for line in lines if line.text.strip()]
-    lacks_digits = config.language == "other" and config.normalize and task.symbols.unknown("1")
-    is_english = lacks_digits and not contradiction(texts, "en")
+    config, guessed = task.config.text, None
+    if config.language == "other" and config.normalize and task.symbols.unknown("1"):
+        # The model cannot write digits, so they are spelt in the language that the text is in.
+        guessed = other_language([line.text for line in lines], "en") or "en"
 
     @cache
     def encode(word: str) -> list[int]:
-        spoken = task.normalize_text(spell_out(word, "en") if is_english else word)
+        spoken = task.normalize_text(spell_out(word, guessed) if guessed else word)
         unknown.update(missing := task.symbols.unknown(spoken.replace(" ", "")))
         tokens = task.symbols.encode(spoken)
         is_whole = not any(map(str.isdigit, missing))

@@ -33,9 +33,10 @@ def compare_errors(records: Sequence[Record], *, by_words: bool) -> dict[str, An
         for key in ("hypothesis", "other_hypothesis")
     )
     lengths, differences = ours[:, 0], (ours - theirs)[:, 1:].sum(axis=1)
+    total = max(lengths.sum(), 1)
     return {
-        "other": float(100 * theirs[:, 1:].sum() / lengths.sum()),
-        "difference": float(100 * differences.sum() / lengths.sum()),
+        "other": float(100 * theirs[:, 1:].sum() / total),
+        "difference": float(100 * differences.sum() / total),
         "interval": _interval(differences, lengths),
     }
 
@@ -44,7 +45,7 @@ def _interval(errors: np.ndarray, lengths: np.ndarray) -> list[float]:
     # Errors cluster in utterances, so whole utterances are drawn (Bisani and Ney, 2004).
     rng = np.random.default_rng(0)
     picks = (rng.integers(len(errors), size=len(errors)) for _ in range(_RESAMPLINGS))
-    rates = [100 * errors[pick].sum() / lengths[pick].sum() for pick in picks]
+    rates = [100 * errors[pick].sum() / max(lengths[pick].sum(), 1) for pick in picks]
     return np.quantile(rates, [0.025, 0.975]).tolist()
 
 

@@ -13,12 +13,13 @@ import torch
 
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
+from lightning_tts.corpora.checks.language import other_language
 from lightning_tts.corpora.checks.summary import scoring_conditions
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
 from lightning_tts.data.sampler import Sharding
 from lightning_tts.errors import UserError
-from lightning_tts.evaluation.held_out import choose, read_for_scoring
+from lightning_tts.evaluation.held_out import choose, read_for_scoring, speaker_notes
 from lightning_tts.evaluation.scorers import (
     require_usable_options,
     score_utterances,
@@ -29,7 +30,7 @@ from lightning_tts.inference.loading import load_model, load_task
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.saved_models.folder import save_model
-from lightning_tts.tasks import Transcribes
+from lightning_tts.tasks import Transcribes, WhisperTask
 from lightning_tts.tasks.base import Metrics, Record, Task
 
 
@@ -46,16 +47,24 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     """data: a corpus in place of the run's own. split: one set in place of the test sets."""
     run, task = RunFolder(job.model), load_task(job.model, job.language)
     require_usable_options(task, job.model, job.options)
-    other = _other_recognizer(job, task) if "against" in job.options else None
     if not run.config_file.is_file() and data is None:
         raise UserError(f"{job.model}: a saved model does not know its corpus. Give --data PATH.")
     config = read_config(run.config_file) if run.config_file.is_file() else task.config
     stored = PreparedCorpus.load(run.corpus_file) if run.config_file.is_file() else None
-    corpus = read_for_scoring(data, config, task, stored, split) if data else stored
-    assert corpus is not None
-    utterances = choose(corpus, split, stored)
+    corpus = read_for_scoring(data, config, task, stored, split)
+    utterances = choose(corpus, split, job.model)
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
+
+    notes = []
+    if isinstance(task, WhisperTask) and task.config.text.language == "other" != job.language:
+        # The texts show the language better than one short clip does.
+        job = job._replace(language=other_language([u.text for u in utterances], "en") or "en")
+        task = load_task(job.model, job.language)
+        notes.append(f"Language: {job.language}, judged by the texts. --language sets another.")
+    other = _other_recognizer(job, task) if "against" in job.options else None
+    if other:
+        notes.append(f"The other is {other[0].model.as_posix()}, decoded greedily.")
 
     scored, steps = _score(job, config, utterances)
     records = {record["id"]: record for record in scored}
@@ -73,23 +82,21 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     for name, metrics in result["sets"].items():
         metrics["partial"] = name in partial_sets
     conditions = scoring_conditions(corpus, config)
-    conditions["notes"] += result["notes"]
+    conditions["notes"] += speaker_notes(task, utterances, stored) + notes + result["notes"]
     if any(steps):
         which = "the mean of steps" if len(steps) > 1 else "step"
         conditions["notes"].append(f"Weights: {which} {', '.join(map(str, steps))}.")
-    if other:
-        conditions["notes"].append(f"The other is {other[0].model.as_posix()}, decoded greedily.")
     return result | conditions | {"steps": steps}
 
 
 def _other_recognizer(job: Job, task: Task) -> tuple[Job, Task]:
-    """That of `--against`. A published model is told the language of the first."""
+    """That of `--against`. One that states no language is told that of the first."""
     path, language = job.options["against"], task.config.text.language
     if not isinstance(other := load_task(path), Transcribes):
         raise UserError(
             f"--against {path}: holds a {other.settings.display_name}, not a recogniser."
         )
-    is_told = job.language or (other.config.text.language == "other" != language)
+    is_told = other.config.text.language == "other"
     job = Job(path, "last", job.devices, job.memory_limit, {}, language if is_told else None)
     return job, load_task(path, job.language)
 

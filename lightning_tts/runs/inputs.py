@@ -8,7 +8,7 @@ from lightning_tts.audio.files import find_audio_files
 from lightning_tts.config.resuming import INPUT_PATHS
 from lightning_tts.config.rules import settings_of
 from lightning_tts.config.schema import Config
-from lightning_tts.corpora.preparation.fingerprints import fingerprint
+from lightning_tts.corpora.checks.fingerprints import fingerprint
 from lightning_tts.errors import require_format
 from lightning_tts.files import digest, write_text
 from lightning_tts.model_files.description import model_folder

@@ -12,7 +12,9 @@ from support import invoke, tiny_config, tone, write_audio
 from lightning_tts.alignment.aligner import Alignment
 from lightning_tts.alignment.script import ALWAYS, Break, ScriptWord
 from lightning_tts.decoding import long_audio
+from lightning_tts.evaluation import transcript_check
 from lightning_tts.saved_models.folder import save_model
+from lightning_tts.segmentation import segment as segment_module
 from lightning_tts.segmentation.cutting import choose_clips
 from lightning_tts.tasks import make_task
 from lightning_tts.text.symbols import Symbols
@@ -109,7 +111,27 @@ def test_a_missing_or_wrong_text_and_a_used_folder_are_refused(model, tmp_path):
     assert "talk.txt" in invoke(*arguments, tmp_path / "out").stderr
     audio.with_suffix(".txt").write_text(sentence(draw, 9), encoding="utf-8")
     assert "right text" in invoke(*arguments, tmp_path / "out").stderr
-    assert "not empty" in invoke(*arguments, model).stderr and not (tmp_path / "out").exists()
+    assert "not empty" in invoke(*arguments, tmp_path).stderr and not (tmp_path / "out").exists()
+
+
+def test_a_stopped_run_keeps_its_finished_recordings_and_can_be_repeated(
+    model, tmp_path, monkeypatch
+):
+    line = sentence(random.Random(0), 5)
+    paths = [write_audio(tmp_path / f"{name}.wav", speak([line])[0]) for name in "ab"]
+    for path in paths:
+        path.with_suffix(".txt").write_text(line, "utf-8")
+
+    def stopping(audio, *rest, real=segment_module.segment_recording):
+        if audio.path.endswith("b.wav"):
+            raise KeyboardInterrupt
+        return real(audio, *rest)
+
+    command = "segment", *paths, "--model", model, "-o", tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr(segment_module, "segment_recording", stopping)
+        assert invoke(*command).exit_code == 130 and len(clips_of(tmp_path / "out")) == 1
+    assert invoke(*command).exit_code == 0 and len(clips_of(tmp_path / "out")) == 2
 
 
 def test_align_prints_each_words_times(model, tmp_path):
@@ -138,6 +160,31 @@ def test_check_ranks_swapped_texts_worst(model, tmp_path):
     assert f"heard: {worst[0]['hypothesis']}" in invoke(*arguments).stdout
 
 
+def test_a_long_clip_is_ranked_window_by_window_as_it_would_be_whole(model, tmp_path, monkeypatch):
+    draw = random.Random(0)
+    lines = [sentence(draw, 6) for _ in range(20)]
+    texts = {"right": lines, "short": lines[:15], "other": [sentence(draw, 120)]}
+    for name in texts:
+        write_audio(tmp_path / f"{name}.wav", speak(lines)[0])
+    rows = (f"{name}|{' '.join(text)}\n" for name, text in texts.items())
+    (tmp_path / "metadata.csv").write_text("".join(rows), "utf-8")
+    steps, real = [], transcript_check.text_log_probs
+    monkeypatch.setattr(
+        transcript_check, "text_log_probs", lambda x, y: steps.append(len(x[0])) or real(x, y)
+    )
+
+    def misfits():
+        result = invoke("check", "an4", f"data.root={tmp_path}", "--model", model, "--json")
+        return {fit["id"]: fit["misfit"] for fit in json.loads(result.stdout)["worst_fits"]}
+
+    by_window = misfits()
+    assert list(by_window) == ["other", "short", "right"] and max(steps) < 200
+    monkeypatch.setattr(transcript_check, "_WHOLE_STEPS", 10**6)
+    whole = misfits()
+    assert list(whole) == list(by_window) and max(steps) > 1500
+    assert by_window["right"] == pytest.approx(whole["right"], rel=0.02)
+
+
 @pytest.mark.parametrize(("confidence", "num_clips"), [(0.75, 0), (1.0, 1)])
 def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence, num_clips):
     script = [ScriptWord("nine", [1, 2, 3, 4], Break.LINE, 1, ALWAYS)] * 3
@@ -150,26 +197,28 @@ def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence
 
 
 @pytest.mark.parametrize(
-    ("flags", "other_word", "is_kept"),
+    ("flags", "shown", "spoken", "is_kept"),
     [
-        ([], "", True),  # The text's letters are English.
-        ([], "ä", False),
-        (["--language=en"], "ä", True),
+        ([], None, "five", True),
+        ([], "fr", "cinq", True),
+        (["--language=fr"], None, "cinq", True),
+        ([], "other", "a", False),
     ],
 )
 def test_no_clip_holds_the_speech_of_a_number_that_its_text_lacks(
-    model, tmp_path, flags, other_word, is_kept
+    model, tmp_path, monkeypatch, flags, shown, spoken, is_kept
 ):
+    """shown: the language that the text is found to be in, if not English."""
+    monkeypatch.setattr("lightning_tts.alignment.script.other_language", lambda *_: shown)
     description = json.loads((model / "model.json").read_bytes())
     description["config"]["text"]["language"] = "other"
     (model / "model.json").write_text(json.dumps(description), encoding="utf-8")
     draw = random.Random(1)
     lines = [sentence(draw, 5), "Abcd efgh ijkl 5 bcda fghe jkli.", sentence(draw, 5)]
-    wave, words = speak([line.replace("5", "five") for line in lines])
+    wave, words = speak([line.replace("5", spoken) for line in lines])
     audio = write_audio(tmp_path / "talk.flac", wave)
-    script = "\n".join(lines).replace("!", f"{other_word}!")
-    audio.with_suffix(".txt").write_text(script, encoding="utf-8")
+    audio.with_suffix(".txt").write_text("\n".join(lines), encoding="utf-8")
     assert invoke("segment", audio, "-o", tmp_path / "out", "--model", model, *flags).exit_code == 0
-    second = dict(words)["five"] - 0.05
+    second = dict(words)[spoken] - 0.08
     holders = [x for x in clips_of(tmp_path / "out") if 0 < second - x["start"] < x["duration"]]
     assert ["5" in clip["text"] for clip in holders] == [True] * is_kept

@@ -239,9 +239,9 @@ def test_a_long_recording_is_read_in_full_windows_that_end_in_pauses(source, tmp
     times = [time for word in words for time in word[1:]]
     assert times == sorted(times) and 59 < times[-1] <= 70
     result = invoke(
-        "evaluate", source[0], "--data", write_corpus(tmp_path, (70, "A bee.")), "--json"
+        "evaluate", source[0], "--data", write_corpus(tmp_path, (70, "A bee, 2.")), "--json"
     )
-    assert json.loads(result.stdout)["records"][0]["text"] == "a bee" and len(seconds) == 6
+    assert json.loads(result.stdout)["records"][0]["text"] == "a bee two" and len(seconds) == 6
 
 
 @pytest.mark.parametrize(
