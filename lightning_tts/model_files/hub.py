@@ -57,8 +57,7 @@ def from_pretrained(class_name: str, source: Path, **options: Any) -> Any:
 
 def pretrained_model(class_name: str, source: Path, **options: Any) -> Any:
     """As `from_pretrained`, for a model, which must have all its weights."""
-    options |= {"output_loading_info": True, "weights_only": True}
-    model, report = from_pretrained(class_name, source, **options)
+    model, report = from_pretrained(class_name, source, output_loading_info=True, **options)
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{source.as_posix()}: its weights lack {missing[0]}. Save it again.")
     return model

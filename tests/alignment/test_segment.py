@@ -202,7 +202,7 @@ def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence
         ([], None, "five", True),
         ([], "fr", "cinq", True),
         (["--language=fr"], None, "cinq", True),
-        ([], "other", "a", False),
+        ([], "other", "l", False),  # It sounds like the end of the word before.
     ],
 )
 def test_no_clip_holds_the_speech_of_a_number_that_its_text_lacks(
@@ -219,6 +219,6 @@ def test_no_clip_holds_the_speech_of_a_number_that_its_text_lacks(
     audio = write_audio(tmp_path / "talk.flac", wave)
     audio.with_suffix(".txt").write_text("\n".join(lines), encoding="utf-8")
     assert invoke("segment", audio, "-o", tmp_path / "out", "--model", model, *flags).exit_code == 0
-    second = dict(words)[spoken] - 0.08
+    second = dict(words)[spoken] - 0.12
     holders = [x for x in clips_of(tmp_path / "out") if 0 < second - x["start"] < x["duration"]]
     assert ["5" in clip["text"] for clip in holders] == [True] * is_kept

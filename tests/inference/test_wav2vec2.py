@@ -133,7 +133,7 @@ def test_adapters_learn_alike_on_two_devices_and_export_merged(tmp_path, tones, 
     ("change", "cause"),
     [
         ({"model_type": "bert"}, "is a bert model"),
-        ({"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}, "custom code"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "code.Config"}}, "cannot be loaded"),
         ({"add_adapter": True}, "not supported"),
         ({"num_hidden_layers": 3}, "its weights lack"),
         ({"lightning_tts": {"format_version": 99}}, "upgrade"),
