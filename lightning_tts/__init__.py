@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     from lightning_tts.config import Config, ModelConfig, load_config
     from lightning_tts.errors import UserError
     from lightning_tts.inference import Recognizer, Search, Voice
-    from lightning_tts.tasks import Batch, CTCTask, Tacotron2Task, Task, Utterance, Wav2Vec2Task
+    from lightning_tts.tasks import (
+        Batch,
+        CTCTask,
+        Tacotron2Task,
+        Task,
+        Utterance,
+        Wav2Vec2Task,
+        WhisperTask,
+    )
     from lightning_tts.training import CTCModule, SpeechDataModule, SpeechModule, Tacotron2Module
 
 __all__ = [
@@ -34,6 +42,7 @@ __all__ = [
     "Utterance",
     "Voice",
     "Wav2Vec2Task",
+    "WhisperTask",
     "__version__",
     "load_config",
     "main",

@@ -36,8 +36,10 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 | `ddc` | Tacotron2 with a second, coarse decoder: double decoder consistency |
 | `deepspeech2` | A recogniser with DeepSpeech2 in place of the Conformer |
 | `wav2vec2` | A recogniser that [fine-tunes a pretrained encoder](pretrained.md) |
-| `lora` | After `wav2vec2`: only adapters and the head are trained |
-| `large` | The [CSJ recipe](../recipes/csj/README.md) at the size of the published ones, on all talks |
+| `whisper` | A recogniser that [fine-tunes Whisper](pretrained.md#fine-tuning-whisper) |
+| `lora` | After `wav2vec2` or `whisper`: only adapters and any CTC head are trained |
+| `large` | The [CSJ recipe](../recipes/csj/README.md) at the size of the published ones, with `icefall` |
+| `icefall` | For the CSJ recipe: [icefall's talks, segments and references](corpora.md#kaldis-rules-and-icefalls) |
 | `sample` | The short schedule that is added to `small` when the bundled sample stands in |
 
 | Environment variable | Meaning |
@@ -47,12 +49,12 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 
 ## Keys
 
-Where recipes differ, each one's default is given. The `model` section also gives those of `--config wav2vec2`.
+Where recipes differ, each one's default is given. The `model` section also gives those of `--config wav2vec2` and `whisper`.
 
 | Key | Default | Meaning |
 |---|---|---|
 """  # noqa: E501
-FILLED_IN = ("data.root", "run.dir", "model.architecture")
+FILLED_IN = ("data.root", "run.dir", "model.architecture", "model.generation")
 
 
 def page() -> str:
@@ -60,8 +62,9 @@ def page() -> str:
     meanings = {}
     settings = {name: list(settings_of(load_config(name, sample=False))) for name in RECIPES}
     # Without `load_config`, which would fetch the pretrained model.
-    preset = flatten(read_yaml(CONFIG_DIR / "presets/wav2vec2.yaml"))
-    settings["wav2vec2"] = list(settings_of(merge("wav2vec2", [("", preset)]).model, "model."))
+    for task in ("wav2vec2", "whisper"):
+        preset = flatten(read_yaml(CONFIG_DIR / f"presets/{task}.yaml"))
+        settings[task] = list(settings_of(merge(task, [("", preset)]).model, "model."))
     for recipe, rows_of_recipe in settings.items():
         for key, value, field in rows_of_recipe:
             shown = {None: "null", True: "true", False: "false"}

@@ -58,9 +58,13 @@ def script_of_lines(lines: list[Line], task: CTCTask, source: object) -> list[Sc
     @cache
     def encode(word: str) -> list[int]:
         spoken = task.normalize_text(spell_out(word, guessed) if guessed else word)
-        unknown.update(missing := task.symbols.unknown(spoken.replace(" ", "")))
+        for character in task.symbols.unknown(spoken.replace(" ", "")):
+            if plain := task.symbols.stand_in(character):
+                spoken = spoken.replace(character, plain)
+            else:
+                unknown.add(character)
         tokens = task.symbols.encode(spoken)
-        is_whole = not any(map(str.isdigit, missing))
+        is_whole = not any(map(str.isdigit, task.symbols.unknown(spoken)))
         return tokens if is_whole and task.symbols.decode(tokens) else []
 
     pattern = _SPACED_WORD if task.is_spaced else _UNSPACED_WORD

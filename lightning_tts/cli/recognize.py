@@ -118,12 +118,12 @@ def align(
     as_json: bool,
 ) -> None:
     """Print when each word of TEXT_FILE is said in AUDIO: start, end, confidence and the word."""
-    from lightning_tts.corpora.readers.text_files import decode_unicode
     from lightning_tts.inference import Recognizer
+    from lightning_tts.reading import read_text
 
     if text_file.suffix.lower() in (".srt", ".vtt"):
         raise UserError(f"{text_file}: holds subtitles. Give plain text, or use `segment`.")
-    text = decode_unicode(text_file.read_bytes(), text_file)
+    text = read_text(text_file)
     device = options.working_devices()[0]
     recognizer = Recognizer.load(model, device=device, memory_limit=memory_limit, language=language)
     words = recognizer.align(audio, text, channel=channel)
@@ -147,12 +147,14 @@ def align(
     show_default=True,
     help="A recogniser for the recordings' language.",
 )
+@click.option("--text", type=options.FILE, help="One text for every AUDIO, such as a whole book.")
 @options.language
 @options.memory_limit
 def segment(
     audio: tuple[Path, ...],
     output: Path,
     model: Path,
+    text: Path | None,
     language: str | None,
     memory_limit: str | None,
 ) -> None:
@@ -164,4 +166,4 @@ def segment(
     from lightning_tts.segmentation.segment import segment
 
     device = options.working_devices()[0]
-    segment(list(dict.fromkeys(audio)), output, model, device, memory_limit, language)
+    segment(list(dict.fromkeys(audio)), output, model, device, memory_limit, text, language)

@@ -9,7 +9,7 @@ import soundfile
 import torch
 import torch.nn.functional as F
 import transformers
-from support import SHORT_RUN, Run, assert_same_learning, invoke, tone, write_audio
+from support import SHORT_RUN, Run, invoke, tone, write_audio
 from tiny_whisper import write_whisper
 
 from lightning_tts import Recognizer, SpeechDataModule, SpeechModule, UserError, load_config
@@ -143,6 +143,10 @@ def test_gradients_are_the_same_alone_padded_and_recomputed(source, tmp_path, se
     alone = gradient([[example] for example in examples], False)
     for recompute in (False, True):
         assert (gradient([examples], recompute) - alone).norm() < 1e-3 * alone.norm()
+    module.autocast_type = torch.bfloat16
+    assert gradient([examples[:2]], True).isfinite().all()
+    with torch.autocast("cpu"):
+        assert module.task.score(module.model, collate(examples[2:]), False)["loss"].isfinite()
 
 
 def test_texts_keep_their_form_and_what_cannot_fit_is_named(source, tmp_path):
@@ -159,16 +163,24 @@ def test_texts_keep_their_form_and_what_cannot_fit_is_named(source, tmp_path):
     assert make_module(source[0], tmp_path, *more, "text.language=ur")[1].train
 
 
-def test_a_run_learns_alike_on_two_devices_and_exports_merged(
+def test_a_run_has_the_same_bits_on_two_devices_and_exports_merged(
     source, tones, tmp_path, monkeypatch, no_loops
 ):
     folder = shutil.copytree(source[0], tmp_path / "source")
     monkeypatch.setitem(sys.modules["support"].TINY, "an4", "")
     settings = "--config=whisper", "--config=lora", *SHORT_RUN.split(), "text.language=de"
-    settings += (f"model.init_from={folder}", "optim.learning_rate=0.01")
+    settings += (f"model.init_from={folder}", "optim.learning_rate=0.01", "--config=reproducible")
     one = Run("an4", tones, tmp_path / "one", *settings).wait()
-    two = Run("an4", tones, tmp_path / "two", *settings, devices=2, faults="oom-backward@3:1")
-    assert_same_learning(two.wait(), one)
+    two = Run(
+        "an4",
+        tones,
+        tmp_path / "two",
+        *settings,
+        "memory.offload=true",
+        devices=2,
+        faults="oom-backward@3:1",
+    )
+    torch.testing.assert_close(two.wait().weights, one.weights, rtol=0, atol=0)
     first, *_, last = one.validations
     assert first["step"] == 0 and last["loss"] < first["loss"]
     page = (one.folder / "report.html").read_text("utf-8")
