@@ -34,7 +34,8 @@ def windows_for(task: Task, read: Callable[[float], Iterable[Window]]) -> Iterat
     # Whisper gains from context, and any window costs it as much as a full one.
     held, seconds = None, min(seconds, task.max_seconds)
     for window in read(seconds):
-        if held and len(held.wave) + len(window.wave) <= seconds * window.rate_hz:
+        is_speech = not isinstance(held, Pause) and not isinstance(window, Pause)
+        if held and is_speech and len(held.wave) + len(window.wave) <= seconds * window.rate_hz:
             held = held._replace(wave=torch.cat([held.wave, window.wave]))
         else:
             yield from [held] if held else []
@@ -59,7 +60,8 @@ def transcribe_windows(
             return [find_whisper_words(task, decoded, wave, start)]
         text = cast(Transcribes, task).transcribe(network, batch)[0].strip()
         space = " " * has_spaced_words(task.config.text)
-        return [[Word(text, round(start, 3), round(start + seconds, 3), 1, space)] if text else []]
+        word = Word(text, round(start, 3), round(start + seconds, 3), space=space)
+        return [[word] if text else []]
 
     rate_hz = task.config.features.sample_rate_hz
     for window in windows:

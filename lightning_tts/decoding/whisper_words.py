@@ -39,7 +39,7 @@ def find_whisper_words(
         seconds = [round(offset + x * task.step_seconds, 3) for x in times]
         confidence = round(math.exp(sum(decoded.log_probs[row] for row in rows)), 4)
         has_space = text[0].isspace() if words else is_spaced(task.language_of(decoded))
-        words.append(Word(text.strip(), seconds[0], seconds[1], confidence, " " * has_space))
+        words.append(Word(text.strip(), seconds[0], seconds[1], confidence, space=" " * has_space))
     return words
 
 

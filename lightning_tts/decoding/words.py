@@ -31,7 +31,7 @@ class Word(_TimedText):
     space: str
 
     def __new__(
-        cls, text: str, start: float, end: float, confidence: float = 1.0, space: str = " "
+        cls, text: str, start: float, end: float, confidence: float = 1.0, *, space: str = " "
     ) -> "Word":
         word = super().__new__(cls, text, start, end)
         word.confidence, word.space = confidence, space
@@ -61,7 +61,7 @@ def find_words(task: CTCTask, log_probs: Tensor, path: list[int], offset: float)
             round(offset + span.first_step * task.step_seconds, 3),
             round(offset + span.end_step * task.step_seconds, 3),
             round(confidence, 4),
-            " " * task.is_spaced,
+            space=" " * task.is_spaced,
         )
         for span, confidence in zip(spans, _confidences(task, log_probs, spans), strict=True)
     ]

@@ -66,7 +66,7 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
 
     notes = []
-    if isinstance(task, WhisperTask) and task.config.text.language == "other" != job.language:
+    if isinstance(task, WhisperTask) and task.config.text.language == "other" and not job.language:
         # The texts show the language better than one short clip does.
         job = job._replace(language=other_language([u.text for u in utterances], "en") or "en")
         task = load_task(job.model, job.language)

@@ -44,7 +44,8 @@ def _in_lines(word: Word) -> Iterator[Word]:
         spans = list(pairwise([0, *cuts, len(word.text)]))
     for first, end in spans:
         times = (word.start + (word.end - word.start) * ends[i] / total for i in (first, end))
-        yield from _in_lines(Word(word.text[first:end], *times))
+        space = word.text[first - 1] if first else word.space
+        yield from _in_lines(Word(word.text[first:end], *times, space=" " * (space == " ")))
 
 
 def _columns(character: str) -> int:

@@ -225,7 +225,8 @@ class WhisperTask(Task[WhisperNetwork]):
     def compute_losses(
         self, network: WhisperNetwork, batch: Batch, recompute: bool
     ) -> dict[str, Tensor]:
-        return {"loss": self._losses(network, batch, *network(batch, recompute), recompute)}
+        memory, bias = network(batch, recompute)
+        return {"loss": self._losses(network, batch, memory, bias, recompute)}
 
     def _losses(
         self,
