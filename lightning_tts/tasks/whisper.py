@@ -239,8 +239,11 @@ class WhisperTask(Task[WhisperNetwork]):
         states = network.decoder(batch.tokens[:, :-1], memory, bias, recompute=recompute)
         targets = batch.tokens[:, 1:]
         # The prompt is not learnt, which leaves the detection of silence and languages alone.
-        is_prompt = (targets > self._rules.end) & (targets <= self._rules.prompt[-1])
-        is_learnt = length_mask(batch.num_tokens - 1, targets.shape[1]) & ~is_prompt
+        end, last_marker = self._rules.end, self._rules.prompt[-1]
+        is_left_out = (targets > end) & (targets <= last_marker)
+        # Nor is the end after a timestamp: clips would teach it to end a long window there too.
+        is_left_out |= (targets == end) & (batch.tokens[:, :-1] > last_marker)
+        is_learnt = length_mask(batch.num_tokens - 1, targets.shape[1]) & ~is_left_out
         states, targets = states[is_learnt], targets[is_learnt]
         loss = partial(self._token_losses, network)
         if recompute:

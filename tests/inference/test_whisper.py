@@ -100,6 +100,18 @@ def test_the_loss_is_the_cross_entropy_of_transformers_on_the_text(source, tmp_p
     assert loss.item() == pytest.approx(expected.item(), rel=1e-4)
 
 
+def test_a_timed_text_does_not_teach_the_model_to_stop_after_a_timestamp(source, tmp_path):
+    """It would then drop all but the first sentence of a long window in other programs."""
+    root = write_corpus(tmp_path, (1, "a bee"))
+    module, corpus = make_module(source[0], root, "model.timestamp_probability=1")
+    example = example_of(module.task, corpus.train[0], 1, random.Random(0))
+    tokens = example.arrays["tokens"]
+    assert [module.symbols.names[x] for x in tokens[[3, -2]]] == ["<|0.00|>", "<|1.00|>"]
+    unended = example._replace(arrays=example.arrays | {"tokens": tokens[:-1]})
+    losses = module.task.compute_losses(module.model, collate([example, unended]), False)["loss"]
+    assert losses[0].item() == pytest.approx(losses[1].item())
+
+
 @pytest.mark.parametrize("steps", [1, 135, 1451, 1452, 1500])
 def test_each_place_of_the_30_s_is_stood_for_once(steps):
     spans = _spans(steps, 1500, 48)
