@@ -35,13 +35,14 @@ def segment(
     device: str,
     memory_limit: str | None,
     text_file: Path | None = None,
+    language: str | None = None,
 ) -> None:
     """`text_file` is the script of every recording. Without it, each has its own beside it."""
     # Every input is read first, so that a bad one is named before hours of work.
     script_files = [text_file or find_script(path) for path in paths]
     texts = {file: read_script_lines(file) for file in dict.fromkeys(script_files)}
     recordings = [_readable(path, folder / "audio" / f"{n}.wav") for n, path in enumerate(paths, 1)]
-    task, network, batcher, _ = load_model(model, device, CTCTask, memory_limit=memory_limit)
+    task, network, batcher, _ = load_model(model, device, CTCTask, "last", memory_limit, language)
     assert isinstance(task, CTCTask) and isinstance(network, CTCNetwork)
     scripts = {file: script_of_lines(lines, task, file) for file, lines in texts.items()}
     results = []
@@ -71,7 +72,7 @@ def segment(
     if not rows:
         raise UserError(
             f"{script_files[0]}: no part of it was heard in its recording. Is it the right text? "
-            "For another language than the recogniser's, give --model."
+            "For another language than the recogniser's, give --model and --language."
         )
     write_text(folder / MANIFEST, "".join(json.dumps(x, ensure_ascii=False) + "\n" for x in rows))
     write_page(folder / "review.html", results)
