@@ -94,4 +94,5 @@ def _sum_over_ranks(tensors: Iterable[Tensor]) -> None:
 
 @cache
 def _host_group(world: dist.ProcessGroup) -> Any:
-    return world if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+    """One for each process group that the program joins. NCCL cannot reduce on the host."""
+    return dist.new_group(backend="gloo")
