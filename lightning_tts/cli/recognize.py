@@ -148,9 +148,15 @@ def align(
     help="A recogniser for the recordings' language.",
 )
 @click.option("--text", type=options.FILE, help="One text for every AUDIO, such as a whole book.")
+@options.language
 @options.memory_limit
 def segment(
-    audio: tuple[Path, ...], output: Path, model: Path, text: Path | None, memory_limit: str | None
+    audio: tuple[Path, ...],
+    output: Path,
+    model: Path,
+    text: Path | None,
+    language: str | None,
+    memory_limit: str | None,
 ) -> None:
     """Cut each long AUDIO file into clips of 1 to 12 s, as a corpus for data.root.
 
@@ -160,4 +166,4 @@ def segment(
     from lightning_tts.segmentation.segment import segment
 
     device = options.working_devices()[0]
-    segment(list(dict.fromkeys(audio)), output, model, device, memory_limit, text)
+    segment(list(dict.fromkeys(audio)), output, model, device, memory_limit, text, language)

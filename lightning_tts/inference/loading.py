@@ -21,7 +21,7 @@ from lightning_tts.models.layers import device_of
 from lightning_tts.registry import is_built_in
 from lightning_tts.saved_models.folder import require_finite
 from lightning_tts.saved_models.weights import read_weights
-from lightning_tts.tasks import CTCTask, Speaks, Task, Transcribes, make_task
+from lightning_tts.tasks import CTCTask, Speaks, Task, Transcribes, WhisperTask, make_task
 from lightning_tts.text.symbols import Symbols
 
 _BYTES_PER_FRAME = 60_000  # above what either full-size model needs without gradients
@@ -139,6 +139,8 @@ def _place(
         spare = budget - sum(weight.nbytes for weight in held)
         frames = min(max(spare, 0) / _BYTES_PER_FRAME, _ENOUGH_FRAMES)
         limits = Limits(frames, frames, max_rows=max_rows)
+        if isinstance(task, WhisperTask):  # Every row is padded to 30 s.
+            limits = Limits(max_rows=task.rows_within(spare))
         return _CappedBatcher(limits, on, spare if limit else None)
 
     return on_device_or_cpu(device, settle)

@@ -17,12 +17,12 @@ _MAX_CUE_COLUMNS, _MAX_GAP_SECONDS = 42, 0.8
 
 def to_srt(transcript: Transcript) -> str:
     """Each cue is one line that fits a screen."""
-    space = " " if " " in transcript.text else ""
     cues: list[Word] = []
     for word in chain.from_iterable(map(_in_lines, transcript.words)):
         is_near = cues and word.start - cues[-1].end <= _MAX_GAP_SECONDS
-        if is_near and sum(map(_columns, cues[-1].text + space + word.text)) <= _MAX_CUE_COLUMNS:
-            cues[-1] = Word(cues[-1].text + space + word.text, cues[-1].start, word.end)
+        text = cues[-1].text + word.space + word.text if is_near else ""
+        if text and sum(map(_columns, text)) <= _MAX_CUE_COLUMNS:
+            cues[-1] = Word(text, cues[-1].start, word.end)
         else:
             cues.append(word)
     file = pysubs2.SSAFile()
@@ -44,7 +44,8 @@ def _in_lines(word: Word) -> Iterator[Word]:
         spans = list(pairwise([0, *cuts, len(word.text)]))
     for first, end in spans:
         times = (word.start + (word.end - word.start) * ends[i] / total for i in (first, end))
-        yield from _in_lines(Word(word.text[first:end], *times))
+        space = word.text[first - 1] if first else word.space
+        yield from _in_lines(Word(word.text[first:end], *times, space=" " * (space == " ")))
 
 
 def _columns(character: str) -> int:
