@@ -29,6 +29,11 @@ BUILT_IN_TASKS = {
     "vocoder": BuiltIn(
         "models.source_filter.settings:SourceFilterConfig", "tasks.source_filter:SourceFilterTask"
     ),
+    "whisper": BuiltIn(
+        "models.whisper.settings:WhisperConfig",
+        "tasks.whisper:WhisperTask",
+        "models.whisper.transformers_format:describe",
+    ),
 }
 OWN_TASKS: dict[str, Any] = {}
 

@@ -37,6 +37,8 @@ def write_model(folder, kind="base", has_head=True):
     torch.manual_seed(0)
     auto = transformers.AutoModelForCTC if has_head else transformers.AutoModelForPreTraining
     model = auto.from_config(config).eval()
+    if has_head:  # Whatever a version of transformers draws, the model then writes something.
+        model.lm_head.bias.data[SIZES["pad_token_id"]] = -3
     model.save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     if has_head:

@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import sentencex
 
+from lightning_tts.corpora.checks.language import other_language
 from lightning_tts.errors import UserError, warn
 from lightning_tts.tasks import CTCTask
+from lightning_tts.text.normalization.normalize import spell_out
 
 ALWAYS = (0.0, math.inf)
 _SPACED_WORD = re.compile(r"(?:[^\w\s]+ )*\S+(?: [^\w\s%&$€£]+(?= |$))*")  # with its loose marks
@@ -48,17 +50,22 @@ def read_script(text: str, task: CTCTask) -> list[ScriptWord]:
 def script_of_lines(lines: list[Line], task: CTCTask, source: object) -> list[ScriptWord]:
     """An empty line ends a paragraph."""
     unknown: set[str] = set()
+    config, guessed = task.config.text, None
+    if config.language == "other" and config.normalize and task.symbols.unknown("1"):
+        # The model cannot write digits, so they are spelt in the language that the text is in.
+        guessed = other_language([line.text for line in lines], "en") or "en"
 
     @cache
     def encode(word: str) -> list[int]:
-        spoken = task.normalize_text(word)
+        spoken = task.normalize_text(spell_out(word, guessed) if guessed else word)
         for character in task.symbols.unknown(spoken.replace(" ", "")):
             if plain := task.symbols.stand_in(character):
                 spoken = spoken.replace(character, plain)
             else:
                 unknown.add(character)
         tokens = task.symbols.encode(spoken)
-        return tokens if task.symbols.decode(tokens) else []
+        is_whole = not any(map(str.isdigit, task.symbols.unknown(spoken)))
+        return tokens if is_whole and task.symbols.decode(tokens) else []
 
     pattern = _SPACED_WORD if task.is_spaced else _UNSPACED_WORD
     words: list[ScriptWord] = []

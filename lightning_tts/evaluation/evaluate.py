@@ -13,6 +13,7 @@ import torch
 
 from lightning_tts.config.loading import read_config
 from lightning_tts.config.schema import Config
+from lightning_tts.corpora.checks.language import other_language
 from lightning_tts.corpora.checks.summary import scoring_conditions
 from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.corpora.prepared import PreparedCorpus
@@ -25,11 +26,17 @@ from lightning_tts.evaluation.held_out import (
     speaker_notes,
     with_csj_rules,
 )
-from lightning_tts.evaluation.scorers import require_usable_options, score_utterances, summarize
+from lightning_tts.evaluation.scorers import (
+    require_usable_options,
+    score_utterances,
+    summarize,
+    text_for_scoring,
+)
 from lightning_tts.inference.loading import load_model, load_task
 from lightning_tts.models.layers import device_of, seeded
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.saved_models.folder import save_model
+from lightning_tts.tasks import Transcribes, WhisperTask
 from lightning_tts.tasks.base import Metrics, Record, Task
 
 
@@ -58,8 +65,20 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     if not utterances:
         raise UserError(f"{data or job.model}: has no utterances to score. Give --data PATH.")
 
+    notes = []
+    if isinstance(task, WhisperTask) and task.config.text.language == "other" and not job.language:
+        # The texts show the language better than one short clip does.
+        job = job._replace(language=other_language([u.text for u in utterances], "en") or "en")
+        task = load_task(job.model, job.language)
+        notes.append(f"Language: {job.language}, judged by the texts. --language sets another.")
+    other = _other_recognizer(job, task) if "against" in job.options else None
+    if other:
+        notes.append(f"The other is {other[0].model.as_posix()}, decoded greedily.")
+
     scored, steps = _score(job, config, utterances)
     records = {record["id"]: record for record in scored}
+    if other:
+        records = _with_hypotheses_of(*other, task, utterances, records)
     if not records:
         raise UserError("no audio could be read. If the corpus has moved, give --data PATH.")
     by_set, partial_sets = defaultdict(list), set(corpus.partial_sets)
@@ -72,11 +91,34 @@ def evaluate(job: Job, data: Path | None = None, split: str | None = None) -> Me
     for name, metrics in result["sets"].items():
         metrics["partial"] = name in partial_sets
     conditions = scoring_conditions(corpus, config)
-    conditions["notes"] += speaker_notes(task, utterances, stored) + result["notes"]
+    conditions["notes"] += speaker_notes(task, utterances, stored) + notes + result["notes"]
     if any(steps):
         which = "the mean of steps" if len(steps) > 1 else "step"
         conditions["notes"].append(f"Weights: {which} {', '.join(map(str, steps))}.")
     return result | conditions | {"steps": steps}
+
+
+def _other_recognizer(job: Job, task: Task) -> tuple[Job, Task]:
+    """That of `--against`. One that states no language is told that of the first."""
+    path, language = job.options["against"], task.config.text.language
+    if not isinstance(other := load_task(path), Transcribes):
+        raise UserError(
+            f"--against {path}: holds a {other.settings.display_name}, not a recogniser."
+        )
+    is_told = other.config.text.language == "other"
+    job = Job(path, "last", job.devices, job.memory_limit, {}, language if is_told else None)
+    return job, load_task(path, job.language)
+
+
+def _with_hypotheses_of(
+    job: Job, other: Task, task: Task, utterances: list[Utterance], records: dict[str, Record]
+) -> dict[str, Record]:
+    """The records that `other` could score too. Its texts are normalised as those of `task` are."""
+    own = [u._replace(text=other.normalize_text(u.text)) for u in utterances if u.id in records]
+    return {
+        x["id"]: records[x["id"]] | {"other_hypothesis": text_for_scoring(task, x["hypothesis"])}
+        for x in _score(job, other.config, own)[0]
+    }
 
 
 def _score(job: Job, config: Config, utterances: list[Utterance]) -> tuple[list[Record], list[int]]:

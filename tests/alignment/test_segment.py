@@ -232,6 +232,34 @@ def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence
 
 
 @pytest.mark.parametrize(
+    ("flags", "shown", "spoken", "is_kept"),
+    [
+        ([], None, "five", True),
+        ([], "fr", "cinq", True),
+        (["--language=fr"], None, "cinq", True),
+        ([], "other", "l", False),  # It sounds like the end of the word before.
+    ],
+)
+def test_no_clip_holds_the_speech_of_a_number_that_its_text_lacks(
+    model, tmp_path, monkeypatch, flags, shown, spoken, is_kept
+):
+    """shown: the language that the text is found to be in, if not English."""
+    monkeypatch.setattr("lightning_tts.alignment.script.other_language", lambda *_: shown)
+    description = json.loads((model / "model.json").read_bytes())
+    description["config"]["text"]["language"] = "other"
+    (model / "model.json").write_text(json.dumps(description), encoding="utf-8")
+    draw = random.Random(1)
+    lines = [sentence(draw, 5), "Abcd efgh ijkl 5 bcda fghe jkli.", sentence(draw, 5)]
+    wave, words = speak([line.replace("5", spoken) for line in lines])
+    audio = write_audio(tmp_path / "talk.flac", wave)
+    audio.with_suffix(".txt").write_text("\n".join(lines), encoding="utf-8")
+    assert invoke("segment", audio, "-o", tmp_path / "out", "--model", model, *flags).exit_code == 0
+    second = dict(words)[spoken] - 0.12
+    holders = [x for x in clips_of(tmp_path / "out") if 0 < second - x["start"] < x["duration"]]
+    assert ["5" in clip["text"] for clip in holders] == [True] * is_kept
+
+
+@pytest.mark.parametrize(
     ("place", "text", "seconds", "is_kept"),
     [
         (4, "nine", 0.3, True),
