@@ -57,13 +57,7 @@ class _DryRun(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.__name__.partition(".")[0]
-        if (
-            name == "_reorder_linear_weight"
-        ):  # The real copy is opaque, and has no storage to count.
-            result = torch.empty_like(args[0])
-        elif name == "_linear_pointwise":
-            result = args[0].new_zeros(*args[0].shape[:-1], len(args[1]))
-        elif name.rstrip("_") not in _PRODUCTS:
+        if name.rstrip("_") not in _PRODUCTS:
             result = func(*args, **kwargs)
         elif name.endswith("_") or "out" in kwargs:
             result = kwargs.get("out", args[0])
@@ -82,8 +76,6 @@ class _DryRun(TorchDispatchMode):
         # These kernels work on copies of their operands in a layout of their own.
         copies = name.startswith(("convolution", "mkldnn_rnn"))
         workspace = made + sum(x.nbytes for x in _tensors(args)) if copies else 0
-        if name == "_linear_pointwise" and not args[0].is_contiguous():
-            workspace = args[0].nbytes
         self.peak = max(self.peak, self.live + workspace)
         if self.peak > self.max_bytes:
             raise torch.OutOfMemoryError("over memory.limit")

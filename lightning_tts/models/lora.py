@@ -4,8 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lightning_tts.models.cpu_matmul import linear
-
 _SCALE = 2.0  # the paper's alpha / rank
 
 
@@ -27,7 +25,7 @@ class LoRALinear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         adapted = F.linear(F.linear(x, self.down) * _SCALE, self.up)
-        return linear(x, self.frozen_weight, self.bias) + adapted
+        return F.linear(x, self.frozen_weight, self.bias) + adapted
 
 
 def add_adapters(block: nn.Module, rank: int) -> None:

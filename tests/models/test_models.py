@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from support import generate, make_batch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from lightning_tts.models.ctc import conformer
 from lightning_tts.models.ctc import network as ctc
 from lightning_tts.models.ctc.network import CTCModel, is_alignable
 from lightning_tts.models.ctc.settings import CTCConfig
@@ -239,3 +240,17 @@ def test_a_text_fits_exactly_when_ctc_can_align_it(tokens, num_frames, encoder):
     assert states.shape[1] == steps.item()
     loss = F.ctc_loss(states.log_softmax(2).transpose(0, 1), batch.tokens, steps, lengths[1])
     assert is_alignable(tokens, -(-num_frames // 4)) == loss.isfinite().item()
+
+
+def test_subsampling_in_parts_equals_two_plain_convolutions(monkeypatch):
+    monkeypatch.setattr(conformer, "_CPU_IMAGE_SIZE", 900)
+    torch.manual_seed(0)
+    layer, mels = conformer.Subsampling(12, 4, 6), torch.randn(3, 30, 12)
+    image = layer.second(layer.first(F.pad(mels, (0, 0, 3, 3))[:, None]).relu()).relu()
+    plain = F.linear(image.permute(0, 2, 3, 1).flatten(2), *layer.merge.parameters())
+    weights = torch.linspace(-1, 1, plain.numel()).view(plain.shape)
+    ours, theirs = (
+        (x, *torch.autograd.grad(x, list(layer.parameters()), weights))
+        for x in (layer(mels), plain)
+    )
+    torch.testing.assert_close(ours, theirs)

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from lightning_tts.models.cpu_matmul import Linear, weight_gradient
 from lightning_tts.models.ctc.settings import CTCConfig
 from lightning_tts.models.dropout import Dropout
 from lightning_tts.models.layers import MaskedConv, at_least_float32
@@ -45,11 +44,7 @@ class _StridedConv(torch.autograd.Function):
         rows = d_outputs.permute(0, 2, 3, 1).flatten(0, 2)
         columns = rows.T.contiguous()
         patches = image.permute(0, 2, 3, 1).unfold(1, 3, 2).unfold(2, 3, 2)
-        taps = [
-            weight_gradient(columns.T, patches[..., i, j].flatten(0, 2))
-            for i in range(3)
-            for j in range(3)
-        ]
+        taps = [columns @ patches[..., i, j].flatten(0, 2) for i in range(3) for j in range(3)]
         return d_image, torch.stack(taps, dim=2).view_as(weight), rows.sum(dim=0)
 
 
@@ -59,7 +54,7 @@ class Subsampling(nn.Module):
     def __init__(self, n_mels: int, channels: int, dim: int) -> None:
         super().__init__()
         self.first, self.second = nn.Conv2d(1, channels, 3, 2), nn.Conv2d(channels, channels, 3, 2)
-        self.merge = Linear(((n_mels - 1) // 2 - 1) // 2 * channels, dim)
+        self.merge = nn.Linear(((n_mels - 1) // 2 - 1) // 2 * channels, dim)
 
     def forward(self, mels: Tensor) -> Tensor:
         # Padding only the input keeps a step from seeing anything but its own utterance and zeros.
@@ -88,7 +83,7 @@ class FeedForward(nn.Module):
     def __init__(self, dim: int, inner_dim: int, dropout: float) -> None:
         super().__init__()
         self.norm, self.dropout = nn.LayerNorm(dim), Dropout(dropout)
-        self.widen, self.narrow = Linear(dim, inner_dim), Linear(inner_dim, dim)
+        self.widen, self.narrow = nn.Linear(dim, inner_dim), nn.Linear(inner_dim, dim)
 
     def forward(self, x: Tensor, keys: Tensor | None) -> Tensor:
         return self.narrow(self.dropout(F.silu(self.widen(self.norm(x))), keys))
@@ -100,7 +95,7 @@ class SelfAttention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.norm, self.heads = nn.LayerNorm(dim), heads
-        self.project, self.merge = Linear(dim, 3 * dim), Linear(dim, dim)
+        self.project, self.merge = nn.Linear(dim, 3 * dim), nn.Linear(dim, dim)
 
     def forward(self, x: Tensor, mask: Tensor, rotations: Tensor) -> Tensor:
         query, key, value = self.project(self.norm(x)).unflatten(2, (3, self.heads, -1)).unbind(2)
@@ -137,9 +132,9 @@ def rotate(x: Tensor, rotations: Tensor) -> Tensor:
 class Convolution(nn.Module):
     def __init__(self, dim: int, kernel: int) -> None:
         super().__init__()
-        self.norm, self.gate = nn.LayerNorm(dim), Linear(dim, 2 * dim)
+        self.norm, self.gate = nn.LayerNorm(dim), nn.Linear(dim, 2 * dim)
         self.depthwise = MaskedConv(dim, dim, kernel, groups=dim)
-        self.inner_norm, self.merge = nn.LayerNorm(dim), Linear(dim, dim)
+        self.inner_norm, self.merge = nn.LayerNorm(dim), nn.Linear(dim, dim)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = F.glu(self.gate(self.norm(x)))

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc import conformer, deepspeech2
 from lightning_tts.models.ctc.settings import CTCConfig
 from lightning_tts.models.dropout import number_dropout_layers, position_keys
@@ -64,7 +63,7 @@ class CTCModel(CTCNetwork):
         encoder = conformer if config.encoder == "conformer" else deepspeech2
         self.subsampling = encoder.Subsampling(n_mels, config.subsampling_channels, config.dim)
         self.blocks = nn.ModuleList(encoder.Block(config) for _ in range(config.layers))
-        self.head = Linear(config.dim, num_symbols)
+        self.head = nn.Linear(config.dim, num_symbols)
         number_dropout_layers(self)
 
     def forward(self, batch: Batch, recompute: bool = False) -> Encoding:

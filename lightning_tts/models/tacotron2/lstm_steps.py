@@ -20,25 +20,17 @@ from torch.autograd.function import once_differentiable
 
 from lightning_tts.models import cpu_matmul
 
-_MIN_PACKED_STEPS = 8  # packing a weight takes as long as a few products
-
 
 class StepProduct:
     """Adds x @ weight.T to a buffer, step after step. Only the product is in `dtype`."""
 
-    def __init__(self, weight: Tensor, steps: int, rows: int, dtype: torch.dtype) -> None:
+    def __init__(self, weight: Tensor, rows: int, dtype: torch.dtype) -> None:
         self.weight = weight.to(dtype)
         self.has_few_rows = cpu_matmul.has_few_rows(rows, self.weight)
-        self.is_packed = steps >= _MIN_PACKED_STEPS and cpu_matmul.suits_onednn(rows, self.weight)
-        if self.is_packed:
-            self.weight = cpu_matmul.packed(self.weight, rows)
-        else:
-            self.weight = self.weight.contiguous() if self.has_few_rows else self.weight.T
+        self.weight = self.weight.contiguous() if self.has_few_rows else self.weight.T
 
     def add_to(self, total: Tensor, x: Tensor) -> None:
-        if self.is_packed:
-            total.add_(cpu_matmul.onednn_product(x, self.weight))
-        elif self.has_few_rows:
+        if self.has_few_rows:
             product = cpu_matmul.few_rows_product(x, self.weight)
             total.view_as(product).add_(product)
         elif total.dtype == self.weight.dtype:
@@ -78,7 +70,7 @@ class Forward:
             yield torch.mul(output, keep, out=hidden)
 
     def _unfused(self, inputs: Tensor, weight: Tensor, cell: Tensor) -> Iterator[Tensor]:
-        product = StepProduct(weight, len(inputs), len(cell), inputs.dtype)
+        product = StepProduct(weight, len(cell), inputs.dtype)
         self.gates, self.cells = inputs.to(weight.dtype, copy=True), after(cell, len(inputs))
         parts = self.gates, self.gates[..., : 3 * self.width], *self.gates.chunk(4, dim=2)
         steps = zip(self.states[:-1], self.cells[1:], *parts, strict=True)
@@ -120,7 +112,7 @@ class Backward:
     ) -> None:
         gates, self.states, cells, keep = saved
         self.width, self.dtype = cells.shape[2], dtype
-        self.product = StepProduct(weight.T, len(gates), len(d_cell), dtype)
+        self.product = StepProduct(weight.T, len(d_cell), dtype)
         self.d_states, self.d_cell = F.pad(d_states, (0, 0, 0, 0, 1, 0)), d_cell.clone()
         # Every factor that does not depend on a later step is worked out for all steps at once.
         output, write, self.forget, candidate = gates.chunk(4, dim=2)
@@ -158,7 +150,7 @@ class Backward:
         """For the arguments of `Forward`, in order."""
         del self.product, self.factors  # The first may hold a copy of the weight.
         states = self.states[:-1].to(self.dtype)
-        d_weight = cpu_matmul.weight_gradient(self.d_gates.flatten(0, 1), states.flatten(0, 1))
+        d_weight = self.d_gates.flatten(0, 1).T @ states.flatten(0, 1)
         return self.d_gates, d_weight, self.d_states[0].clone(), self.d_cell, None
 
 

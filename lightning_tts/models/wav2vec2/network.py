@@ -14,7 +14,6 @@ from torch.utils.checkpoint import checkpoint
 from lightning_tts.errors import UserError
 from lightning_tts.model_files.hub import quiet_transformers
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.cpu_matmul import Linear
 from lightning_tts.models.ctc.network import CTCNetwork, Encoding
 from lightning_tts.models.layers import length_mask, recomputed
 from lightning_tts.models.lora import add_adapters
@@ -47,9 +46,6 @@ class Wav2Vec2Network(CTCNetwork):
         with torch.device("meta"), quiet_transformers() as transformers:
             body = transformers.AutoModel.from_config(architecture)
         self.body = body.to_empty(device="cpu")
-        for layer in self.body.modules():
-            if type(layer) is nn.Linear:
-                layer.__class__ = Linear  # the same weights, with our choice of kernel
         self.head = nn.Linear(architecture.hidden_size, num_symbols)
         self._freeze()
 

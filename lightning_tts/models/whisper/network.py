@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from lightning_tts.errors import UserError
 from lightning_tts.models.batch import Batch
-from lightning_tts.models.cpu_matmul import Linear, linear
 from lightning_tts.models.layers import at_least_float32, recomputed
 from lightning_tts.models.lora import add_adapters
 from lightning_tts.models.whisper.settings import WhisperConfig
@@ -40,8 +39,8 @@ class _Attention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.k_proj = Linear(dim, dim, bias=False)
-        self.v_proj, self.q_proj, self.out_proj = (Linear(dim, dim) for _ in range(3))
+        self.k_proj = nn.Linear(dim, dim, bias=False)
+        self.v_proj, self.q_proj, self.out_proj = (nn.Linear(dim, dim) for _ in range(3))
 
     def forward(
         self,
@@ -79,7 +78,7 @@ class _EncoderLayer(nn.Module):
     def __init__(self, dim: int, heads: int, feedforward_dim: int) -> None:
         super().__init__()
         self.self_attn, self.self_attn_layer_norm = _Attention(dim, heads), nn.LayerNorm(dim)
-        self.fc1, self.fc2 = Linear(dim, feedforward_dim), Linear(feedforward_dim, dim)
+        self.fc1, self.fc2 = nn.Linear(dim, feedforward_dim), nn.Linear(feedforward_dim, dim)
         self.final_layer_norm = nn.LayerNorm(dim)
 
     def forward(self, x: Tensor, bias: Tensor | None) -> Tensor:
@@ -187,4 +186,4 @@ class WhisperNetwork(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         """From the decoder's states. The output layer is the embedding."""
-        return at_least_float32(linear(states, self.decoder.embed_tokens.weight))
+        return at_least_float32(F.linear(states, self.decoder.embed_tokens.weight))
