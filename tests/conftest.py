@@ -22,7 +22,7 @@ log_to_console()
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        remedy = "or run `python tests/simulated_gpu python -m pytest -n0 -m gpu`"
+        remedy = "or run `python tests/simulated_gpu python -m pytest -m gpu`"
         pytest.skip(f"needs a CUDA device; {simulated_gpu.why_unavailable() or remedy}")
 
 

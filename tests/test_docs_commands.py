@@ -10,7 +10,7 @@ from support import ROOT, TINY, has_kenlm, invoke, tone, tone_corpus, write_audi
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 ELSEWHERE = re.compile(
-    r"/corpora/|data/|--download|whisper|wav2vec2|segment "
+    r"/corpora/|data/|-CSJ|--download|whisper|wav2vec2|segment "
 )  # a corpus or a network is needed
 # These need a cluster or hours, or they install or test the project itself.
 OTHER_PROGRAMS = re.compile(

@@ -63,9 +63,9 @@ def test_arrays_in_any_form_and_many_at_once_give_the_files_transcript(tmp_path)
 
 @pytest.mark.parametrize("added", [np.zeros(32_000), hiss(2, 9)], ids=["zeros", "room noise"])
 def test_silence_around_speech_only_shifts_a_released_models_scores(added):
-    recognizer = Recognizer.load(RELEASED)
-    alone = recognizer.log_probs(phrase(), 16_000)
-    padded = recognizer.log_probs(np.concatenate([added, phrase(), added]), 16_000)
+    recognizer, speech = Recognizer.load(RELEASED), phrase()
+    alone = recognizer.log_probs(speech, 16_000)
+    padded = recognizer.log_probs(np.concatenate([added, speech, added]), 16_000)
     np.testing.assert_allclose(padded[50 : 50 + len(alone)], alone, atol=1e-4)
     assert not padded[:50].argmax(axis=1).any() and len(padded) == len(alone) + 100
 

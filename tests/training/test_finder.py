@@ -167,7 +167,15 @@ def test_when_one_utterance_cannot_fit_the_advice_does(tones):
 
 
 def test_plan_counts_a_cards_context(tones):
-    arguments = "plan", "an4", "--config=small", f"data.root={tones}", "--json", "--card"
+    arguments = (
+        "plan",
+        "an4",
+        "--config=small",
+        f"data.root={tones}",
+        "memory.offload=false",
+        "--json",
+        "--card",
+    )
     fits, too_small = invoke(*arguments, "460MB"), invoke(*arguments, "430MB")
     report = json.loads(fits.stdout)
     assert (

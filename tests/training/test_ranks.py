@@ -13,10 +13,12 @@ from support import (
     Run,
     assert_same_learning,
     invoke,
+    tone,
     tone_corpus,
     train,
     with_baseline_asr,
     with_baseline_tts,
+    write_audio,
 )
 
 from lightning_tts.files import digest
@@ -97,6 +99,7 @@ def test_one_rank_runs_out_of_memory_in_forward_and_in_backward(baseline_asr, to
 
 def test_uneven_shards_and_one_validation_clip(tmp_path):
     root, dev = tone_corpus(tmp_path / "train", 7), tone_corpus(tmp_path / "dev", 1)
+    write_audio(dev / "wavs/clip0.wav", tone(1))  # A copy would be left out of training.
     # Every clip is an update by itself, so the second rank's shard is always empty.
     settings = f"data.dev={dev}", "data.max_duration=0.5", "trainer.max_steps=14"
     run = train("ljspeech", root, tmp_path / "run", *settings, devices=2)
