@@ -64,9 +64,9 @@ class MicroBatchFinder(LimitSearch):
         super().__init__(step, Trials(task, corpus), resident, num_ranks, report)
         try:
             is_too_large = self._can_offload and self._alone.total_bytes > spare_bytes(device)
+            is_wanted = setting == "true" or is_too_large or is_offloaded(network)
             with capped(device, math.inf):  # If the limit is too low, `find` says by how much.
-                is_wanted = setting == "true" or is_too_large or is_offloaded(network)
-            self._offload() if is_wanted else network.to(device)
+                self._offload() if is_wanted else network.to(device)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
