@@ -6,14 +6,13 @@ from pathlib import Path
 
 from lightning_tts.alignment.script import ALWAYS, Line
 from lightning_tts.audio.files import AUDIO_SUFFIXES
-from lightning_tts.corpora.readers.sidecars import LANGUAGE_TAG
+from lightning_tts.corpora.readers.sidecars import LANGUAGE_TAG, SUBTITLE_SUFFIXES
 from lightning_tts.corpora.readers.subtitles import BAD_CUE, parse_subtitles
 from lightning_tts.errors import UserError, warn
 from lightning_tts.log import logger
 from lightning_tts.reading import TextError, read_text
 
-_SUBTITLE_SUFFIXES = (".srt", ".vtt")
-_SUFFIXES = (*_SUBTITLE_SUFFIXES, ".txt")  # in order of preference
+_SUFFIXES = (*SUBTITLE_SUFFIXES, ".txt")  # in order of preference
 _NUMBERING = "apt art ch ext fig no nos op pp sec ver vol".split()  # as in No.3
 _NOT_NUMBERING = "".join(rf"(?<!\b{word}\.)" for word in _NUMBERING)
 _UNSPOKEN = re.compile(
@@ -61,7 +60,7 @@ def _name(path: Path) -> str:
 def read_script_lines(path: Path) -> list[Line]:
     """The lines of a text, or the cues of subtitles in the order of their times."""
     text = read_text(path)
-    if path.suffix.lower() not in _SUBTITLE_SUFFIXES:
+    if path.suffix.lower() not in SUBTITLE_SUFFIXES:
         lines = _join_broken_words(_UNSPOKEN.sub("", text)).split("\n")
         return [Line(number, line, ALWAYS) for number, line in enumerate(lines, 1)]
     cues, bad_blocks, _ = parse_subtitles(text, path)

@@ -90,11 +90,8 @@ class SpeechDataModule(pl.LightningDataModule):
             )()
 
         def count_done() -> int | None:
-            return (
-                self.trainer.fit_loop.total_batch_idx + 1
-                if self.trainer and self._is_running
-                else None
-            )
+            trainer = self._running_trainer
+            return trainer.fit_loop.total_batch_idx + 1 if trainer else None
 
         return Epochs(stream, count_done, self._present)
 
@@ -114,13 +111,13 @@ class SpeechDataModule(pl.LightningDataModule):
         return batch.to(device) if isinstance(batch, Batch) else batch
 
     @property
-    def _is_running(self) -> bool:
-        return self.trainer is not None and self.trainer.state.status == "running"
+    def _running_trainer(self) -> pl.Trainer | None:
+        return self.trainer if self.trainer and self.trainer.state.status == "running" else None
 
     @property
     def _speech_module(self) -> Any:
         """The `SpeechModule` that is being served, if it is one."""
-        module = self.trainer.lightning_module if self.trainer and self._is_running else None
+        module = trainer.lightning_module if (trainer := self._running_trainer) else None
         return module if isinstance(getattr(module, "task", None), Task) else None
 
     @property
@@ -131,8 +128,8 @@ class SpeechDataModule(pl.LightningDataModule):
 
     @property
     def _sharding(self) -> Sharding:
-        # Other modules cannot take a step on nothing, so there an idle rank repeats an utterance.
         seconds = resolve_part_seconds(self.config, self.corpus.train)
+        # Other modules cannot take a step on nothing, so there an idle rank repeats an utterance.
         return Sharding(
             *rank_and_world_size(), self._task.part_size, not self._speech_module, seconds
         )

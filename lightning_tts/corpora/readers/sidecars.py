@@ -17,8 +17,8 @@ from lightning_tts.corpora.readers.subtitles import read_cues
 from lightning_tts.corpora.readers.text_files import read_transcript
 from lightning_tts.log import listed
 
-_SUBTITLE_SUFFIXES = (".srt", ".vtt")
-_SUFFIXES = (*_SUBTITLE_SUFFIXES, ".txt", ".lab")  # in order of preference
+SUBTITLE_SUFFIXES = (".srt", ".vtt")
+_SUFFIXES = (*SUBTITLE_SUFFIXES, ".txt", ".lab")  # in order of preference
 LANGUAGE_TAG = re.compile(r"\.([a-z]{2,3})([-_]\w+)*$")  # as in yt-dlp's talk.en-US.vtt
 _MAX_SEARCH_DEPTH = 4
 _TIMED_LABELS = re.compile(r"(# )?([\d.]+\s+[\d.]+\s+\S+\s*){3}")
@@ -94,7 +94,7 @@ def _speaker(path: Path) -> str:
 
 
 def _read_pair(corpus: Corpus, clip: Clip, path: Path, split: str, speaker: str) -> None:
-    if path.suffix.lower() in _SUBTITLE_SUFFIXES:
+    if path.suffix.lower() in SUBTITLE_SUFFIXES:
         for cue in read_cues(corpus, path, split):
             name = f"{clip.id}_{cue.start_ms:08d}_{cue.end_ms:08d}"
             span = Span(cue.start_ms / 1000, cue.end_ms / 1000)
