@@ -1,13 +1,15 @@
-"""Speak the training corpus of the `english-small` voice with a synthetic voice.
+"""Speak the training corpus of a shipped voice with synthetic voices.
 
     pip install piper-tts huggingface_hub
     python scripts/make_english_corpus.py LJSPEECH_TEXT WORDNET OUT --exclude prompts/metadata.csv
 
 LJSPEECH_TEXT is as for make_ljspeech_corpus.py, and only its training rows are used. WORDNET holds
 WordNet's `data.noun` and its like (Debian's wordnet-base), whose examples are everyday sentences.
-"""
 
-from __future__ import annotations
+That makes the corpus of `english-small`. `english` has two: `--piper` shares out four hours among
+three of Piper's voices, and `--kokoro VOICES` has the voices of the npm package kokoro-js speak
+other texts, since they are ten times as slow.
+"""
 
 import argparse
 import calendar
@@ -18,16 +20,18 @@ import string
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import soundfile
-from piper_voice import RATE_HZ, speak
+from teachers import KOKORO_RATE_HZ, RATE_HZ, speak, speak_kokoro
 
 from lightning_tts.text.normalization.normalize import normalize
 
 CHARACTERS = {"clauses": 190_000, "long": 40_000, "everyday": 85_000}  # about 15 make a second
 SINGLE_WORDS = 700
 NUMBERS_AND_LETTERS = 350
+PIPER_CLIPS, KOKORO_CLIPS = 7500, 560
 ALLOWED = set(string.ascii_lowercase + " !\"'(),-.:;?")
 # With less of Piper's own randomness, the text explains more of the sound, and it is learnt sooner.
 STEADY = {"noise_scale": 0.3, "noise_w_scale": 0.2}
@@ -111,9 +115,13 @@ def choose_texts(ljspeech: Path, wordnet: Path, excluded: list[Path]) -> list[st
     return usable(texts)
 
 
-def write_clip(root: Path, number: int, text: str) -> float:
+def write_clip(root: Path, number: int, text: str, voice: str | Path) -> float:
     path = root / "wavs" / f"{number}.wav"
-    soundfile.write(path, 0.8 * speak(text, **STEADY), RATE_HZ)
+    if isinstance(voice, Path):
+        wave = speak_kokoro(text, voice)
+        soundfile.write(path, 0.8 * wave / abs(wave).max(), KOKORO_RATE_HZ)
+    else:
+        soundfile.write(path, 0.8 * speak(text, voice, **STEADY), RATE_HZ)
     return soundfile.info(path).duration
 
 
@@ -122,15 +130,27 @@ def main() -> None:
     for name in ("ljspeech_text", "wordnet", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--exclude", type=Path, nargs="*", default=[], help="id|text files")
+    parser.add_argument("--piper", action="store_true")
+    parser.add_argument("--kokoro", type=Path, metavar="VOICES")
+    parser.add_argument("--processes", type=int)
     arguments = parser.parse_args()
     texts = choose_texts(arguments.ljspeech_text, arguments.wordnet, arguments.exclude)
+    voices: list[str] | list[Path] = ["ljspeech"]
+    if arguments.piper:
+        texts, voices = texts[:PIPER_CLIPS], ["ljspeech", "kristin", "john"]
+    elif arguments.kokoro:
+        texts = [text for text in texts[PIPER_CLIPS:] if len(text) >= 30][:KOKORO_CLIPS]
+        voices = sorted(arguments.kokoro.glob("[ab]*.bin"))
     (arguments.out / "wavs").mkdir(parents=True)
-    rows = "".join(f"{number}|{text}\n" for number, text in enumerate(texts))
-    (arguments.out / "metadata.csv").write_text(rows, encoding="utf-8")
+    rows = (
+        f"{number}|{Path(voice).stem}|{text}\n"
+        for number, (voice, text) in enumerate(zip(cycle(voices), texts))
+    )
+    (arguments.out / "metadata.csv").write_text("id|speaker|text\n" + "".join(rows), "utf-8")
     os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(arguments.processes) as pool:
         write = partial(write_clip, arguments.out)
-        seconds = sum(pool.map(write, range(len(texts)), texts, chunksize=20))
+        seconds = sum(pool.map(write, range(len(texts)), texts, cycle(voices), chunksize=20))
     print(f"{arguments.out}: {len(texts)} clips, {seconds / 3600:.2f} h")
 
 

@@ -14,7 +14,7 @@ import argparse
 from pathlib import Path
 
 import soundfile
-from piper_voice import RATE_HZ, speak
+from teachers import RATE_HZ, speak
 
 MAX_TRAINING_CHARACTERS = 75
 DEV_ROWS = 40

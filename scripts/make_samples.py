@@ -19,7 +19,7 @@ from pathlib import Path
 import soundfile
 import torch
 import torchaudio
-from piper_voice import RATE_HZ, speak
+from teachers import RATE_HZ, speak
 
 SAMPLES = Path(__file__).parents[1] / "lightning_tts" / "samples"
 

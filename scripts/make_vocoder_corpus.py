@@ -8,42 +8,28 @@ is the `voices` folder of the npm package kokoro-js. Each FOLDER holds WAV or FL
 """
 
 import argparse
-import json
-import os
 import random
 from collections.abc import Iterator
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
-import piper_voice
 import soundfile
-from huggingface_hub import hf_hub_download
-from piper.phonemize_espeak import EspeakPhonemizer
+import teachers
 
-KOKORO, KOKORO_RATE_HZ = "onnx-community/Kokoro-82M-v1.0-ONNX", 24_000
 PIPER_SECONDS, KOKORO_SECONDS, SECONDS_PER_FOLDER = 720, 240, 480
 Clips = Iterator[tuple[np.ndarray, int]]  # a wave and its rate
 
 
 def piper_clips(texts: Iterator[str]) -> Clips:
     for text, noise in zip(texts, cycle([0.3, 0.5])):
-        wave = piper_voice.speak(text, noise_scale=noise, noise_w_scale=0.2)
-        yield 0.8 * wave, piper_voice.RATE_HZ
+        wave = teachers.speak(text, noise_scale=noise, noise_w_scale=0.2)
+        yield 0.8 * wave, teachers.RATE_HZ
 
 
 def kokoro_clips(texts: Iterator[str], voices: Path) -> Clips:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
-    session = onnxruntime.InferenceSession(hf_hub_download(KOKORO, "onnx/model.onnx"), options)
-    tokenizer = Path(hf_hub_download(KOKORO, "tokenizer.json")).read_text(encoding="utf-8")
-    ids, espeak = json.loads(tokenizer)["model"]["vocab"], EspeakPhonemizer()
     for text, voice in zip(texts, cycle(sorted(voices.glob("[ab]*.bin")))):
-        tokens = [ids[x] for part in espeak.phonemize("en-us", text) for x in part if x in ids]
-        style = np.fromfile(voice, np.float32).reshape(-1, 1, 256)[len(tokens)]
-        inputs = {"input_ids": [[0, *tokens, 0]], "style": style, "speed": np.ones(1, np.float32)}
-        yield session.run(None, inputs)[0][0], KOKORO_RATE_HZ
+        yield teachers.speak_kokoro(text, voice), teachers.KOKORO_RATE_HZ
 
 
 def real_clips(folder: Path) -> Clips:

@@ -39,6 +39,13 @@ from lightning_tts.cli.search import search_of, search_options
     help="Have Whisper listen to a voice.  [default NAME: openai/whisper-base]",
 )
 @click.option("--naturalness", is_flag=True, help="Have a model rate a voice from 1 to 5.")
+@click.option(
+    "--likeness",
+    is_flag=False,
+    flag_value="microsoft/wavlm-base-plus-sv",
+    metavar="[NAME]",
+    help="Compare a voice with its speaker.  [default NAME: microsoft/wavlm-base-plus-sv]",
+)
 @options.vocoder
 @options.attention_window
 @options.memory_limit
@@ -55,6 +62,7 @@ def evaluate(
     trn: Path | None,
     whisper: str | None,
     naturalness: bool,
+    likeness: str | None,
     vocoder: str | None,
     attention_window: bool,
     memory_limit: str | None,
@@ -71,6 +79,7 @@ def evaluate(
         "trn": trn,
         "whisper": whisper,
         "naturalness": naturalness or None,
+        "likeness": likeness,
         "vocoder": vocoder,
     }
     given = {name: value for name, value in given.items() if value is not None}

@@ -193,8 +193,6 @@ def check(
     if model and corpus.utterances:
         from lightning_tts.evaluation.transcript_check import rank_by_mismatch
 
-        if config.text.phonemes:
-            raise UserError("--model compares letters. Check with text.phonemes=false.")
         fits = rank_by_mismatch(corpus.utterances, model, options.working_devices()[0])
     if as_json:
         result, misfits = summary.as_json(corpus), {fit.id: fit.misfit for fit in fits}

@@ -65,7 +65,7 @@ def synthesize(
     memory_limit: str | None,
     **delivery: Any,
 ) -> None:
-    """Speak TEXT with the voice in MODEL: english-small, a run or a saved model's folder.
+    """Speak TEXT with the voice in MODEL: english, english-small, a run or a saved model's folder.
 
     Without TEXT or --file, or with a TEXT of -, standard input is spoken.
     """

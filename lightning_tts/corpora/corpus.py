@@ -48,6 +48,7 @@ class Utterance(NamedTuple):
     custom: CustomFields = NO_FIELDS  # those of a lhotse cut and its supervision
     transforms: Transforms = ()  # applied as the audio is loaded
     keeps_speed: bool = False  # the corpus has it at other speeds already, so training adds none
+    written: str = ""  # the words, where `text` has become phonemes
 
     @property
     def file_seconds(self) -> float:

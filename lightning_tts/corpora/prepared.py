@@ -72,7 +72,8 @@ class PreparedCorpus:
             require_format(stored.pop("format_version"), PREPARED_FORMAT_VERSION, path)
             count = len(stored["utterances"]["id"])
             added = {"custom": [None] * count, "transforms": _indexed([()] * count)}  # by format 3
-            columns = added | {"keeps_speed": [False] * count} | stored["utterances"]
+            columns = added | {"keeps_speed": [False] * count, "written": [""] * count}
+            columns |= stored["utterances"]
             columns["custom"] = [CustomFields(**x) if x else NO_FIELDS for x in columns["custom"]]
             audio, transforms = columns["audio"]["values"], columns["transforms"]["values"]
             audio[:] = [AudioFile(*row) for row in audio]

@@ -1,8 +1,9 @@
 """Scores a voice's free-running speech against the recordings of the same texts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +13,15 @@ from lightning_tts.corpora.corpus import Utterance
 from lightning_tts.data.cuts import load_wave
 from lightning_tts.data.examples import Example
 from lightning_tts.errors import warn_once
+from lightning_tts.evaluation.likeness_judge import LikenessJudge
 from lightning_tts.evaluation.naturalness_judge import NaturalnessJudge
 from lightning_tts.evaluation.whisper_judge import WhisperRecognizer
 from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.models.layers import device_of
+from lightning_tts.models.tacotron2.network import Speech
 from lightning_tts.synthesis.generation import generate_speech
 from lightning_tts.tasks.base import Record
 from lightning_tts.text.normalization.normalize import is_spaced, normalize
-from lightning_tts.text.phonemes import to_phonemes
 from lightning_tts.vocoders.loading import load_vocoder
 
 _WORD_SYMBOLS = 5  # attention that moves further at once has left out or repeated a word
@@ -33,57 +35,53 @@ class FreeRunningScorer:
         self,
         model: LoadedModel,
         path: Path,
-        vocoder: str | None = None,
-        whisper: str | None = None,
-        recordings: Sequence[Utterance] = (),
+        utterances: Sequence[Utterance],
+        options: Mapping[str, Any],
     ) -> None:
-        """recordings: the examples' utterances, if naturalness is to be judged."""
+        """options: the flags of `evaluate` that were given."""
         self.model = model
         self.config = config = model.task.config
-        self.vocoder = load_vocoder(vocoder, config.features, device_of(model.network), voice=path)
-        self.whisper = WhisperRecognizer(whisper, config.text.language) if whisper else None
-        self.recordings = {utterance.id: utterance for utterance in recordings}
-        self.judge = NaturalnessJudge() if recordings else None
+        self.utterances = {utterance.id: utterance for utterance in utterances}
+        device, language = device_of(model.network), config.text.language
+        self.vocoder = load_vocoder(options.get("vocoder"), config.features, device, voice=path)
+        self.whisper = options.get("whisper") and WhisperRecognizer(options["whisper"], language)
+        self.naturalness = options.get("naturalness") and NaturalnessJudge()
+        self.likeness = options.get("likeness") and LikenessJudge(options["likeness"], utterances)
 
     def __call__(self, examples: Sequence[Example]) -> list[Record]:
         task, network, batcher, _ = self.model
         speakers = [int(example.arrays.get("speaker", 0)) for example in examples]
-        if task.symbols.speakers and len(task.symbols.speakers) in speakers:
+        if len(task.symbols.speakers) > 1 and len(task.symbols.speakers) in speakers:
             warn_once("speakers that this voice does not know get the mean of its speakers.")
         spoken = generate_speech(task, network, batcher, [x.text for x in examples], speakers)
-        records = []
-        for example, speech in zip(examples, spoken, strict=True):
-            recording = torch.from_numpy(example.arrays["features"])
-            record: Record = {
-                "stop_rate": float(speech.stopped),
-                "mel_distance_db": _DB_PER_NAT * warped_distance(speech.mel.cpu(), recording),
-            }
-            if speech.attention is not None:
-                skips, repeats = skips_and_repeats(speech.attention)
-                record |= {"skip_rate": float(skips), "repeat_rate": float(repeats)}
-            if self.judge:
-                rate_hz = self.config.features.sample_rate_hz
-                real = load_wave(self.recordings[example.id], rate_hz)
-                record["naturalness"] = self.judge(self.vocoder(speech.mel), rate_hz)
-                record["recording_naturalness"] = self.judge(real, rate_hz)
-            if self.whisper:
-                # Only the punctuation goes: numbers are spelled out already.
-                language = self.config.text.language
-                record["text"] = normalize(
-                    example.text,
-                    "other" if is_spaced(language) else language,
-                    keep_punctuation=False,
-                )
-                record["hypothesis"] = self._transcribe(self.whisper, speech.mel)
-                record["recording_hypothesis"] = self._transcribe(self.whisper, recording)
-            records.append(record)
-        return records
+        return list(map(self._score, examples, spoken))
 
-    def _transcribe(self, whisper: WhisperRecognizer, mel: Tensor) -> str:
-        text = self.config.text
-        words = whisper.transcribe(self.vocoder(mel), self.config.features.sample_rate_hz)
-        # The reference is in the voice's own symbols.
-        return to_phonemes(words, text.language) if text.phonemes else words
+    def _score(self, example: Example, speech: Speech) -> Record:
+        utterance, rate_hz = self.utterances[example.id], self.config.features.sample_rate_hz
+        real_mel = torch.from_numpy(example.arrays["features"])
+        record: Record = {
+            "stop_rate": float(speech.stopped),
+            "mel_distance_db": _DB_PER_NAT * warped_distance(speech.mel.cpu(), real_mel),
+        }
+        if speech.attention is not None:
+            skips, repeats = skips_and_repeats(speech.attention)
+            record |= {"skip_rate": float(skips), "repeat_rate": float(repeats)}
+        if not (self.whisper or self.naturalness or self.likeness):
+            return record
+        waves = {"": self.vocoder(speech.mel), "recording_": load_wave(utterance, rate_hz)}
+        for prefix, wave in waves.items():
+            if self.naturalness:
+                record[f"{prefix}naturalness"] = self.naturalness(wave, rate_hz)
+            if self.likeness:
+                record[f"{prefix}likeness"] = self.likeness(wave, rate_hz, utterance)
+        if self.whisper:
+            text, language = utterance.written or utterance.text, self.config.text.language
+            if not utterance.written and is_spaced(language):
+                language = "other"  # Only the punctuation goes: numbers are spelled out already.
+            record["text"] = normalize(text, language, keep_punctuation=False)
+            for prefix, wave in (waves | {"recording_": self.vocoder(real_mel)}).items():
+                record[f"{prefix}hypothesis"] = self.whisper.transcribe(wave, rate_hz)
+        return record
 
 
 def skips_and_repeats(attention: Tensor) -> tuple[bool, bool]:

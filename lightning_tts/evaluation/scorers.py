@@ -38,7 +38,7 @@ _WHOLE_SECONDS = 30  # a longer utterance is not read at once, unless training d
 _SHOWN = ("id", "speaker", "text", "hypothesis", "other_hypothesis")
 _OPTIONS = {
     Transcribes: {"against", "search", "trn"},
-    Speaks: {"attention_window", "naturalness", "vocoder", "whisper"},
+    Speaks: {"attention_window", "likeness", "naturalness", "vocoder", "whisper"},
 }
 
 
@@ -64,12 +64,7 @@ def score_utterances(
     use_search(task, path, options.get("search"))
     if isinstance(task, Tacotron2Task):
         task.attention_window = options.get("attention_window", True)
-    speak = None
-    if isinstance(task, Speaks):
-        judged = utterances if "naturalness" in options else []
-        speak = FreeRunningScorer(
-            model, path, options.get("vocoder"), options.get("whisper"), judged
-        )
+    speak = isinstance(task, Speaks) and FreeRunningScorer(model, path, utterances, options)
     max_seconds = max(config.data.max_utterance_seconds, _WHOLE_SECONDS)
     if isinstance(task, WhisperTask):
         max_seconds = task.max_seconds

@@ -53,10 +53,11 @@ def _mismatches(utterances: Sequence[Utterance], model: Path, device: str) -> It
         if sum(map(len, parts)) <= _WHOLE_STEPS:
             parts = [torch.cat(parts) if parts else torch.zeros(1, len(task.symbols))]
         heard = [collapse(greedy_path(part)) for part in parts]
-        greedy, tokens = list(chain(*heard)), task.symbols.encode(task.normalize_text(u.text))
+        text = u.written or u.text
+        greedy, tokens = list(chain(*heard)), task.symbols.encode(task.normalize_text(text))
         cost = sum(map(_cost, parts, heard, _share_out(tokens, heard)))
         misfit = cost / (max(len(tokens), len(greedy)) + _PRIOR_SYMBOLS)
-        yield Mismatch(u.id, round(misfit, 3), u.text, task.symbols.decode(greedy))
+        yield Mismatch(u.id, round(misfit, 3), text, task.symbols.decode(greedy))
 
 
 def _share_out(tokens: list[int], heard: list[list[int]]) -> list[list[int]]:

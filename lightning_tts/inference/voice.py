@@ -21,7 +21,7 @@ from lightning_tts.synthesis.omissions import describe_omission
 from lightning_tts.tasks import Speaks, Tacotron2Task
 from lightning_tts.text.lexicon import parse_lexicon, respell
 from lightning_tts.text.sentences import split_sentences
-from lightning_tts.text.speakers import choose_speaker
+from lightning_tts.text.speakers import choose_speaker, default_speaker
 from lightning_tts.vocoders.loading import BUNDLED, GriffinLim, Vocoder, load_vocoder
 
 _SENTENCES_AT_ONCE = 16
@@ -59,7 +59,7 @@ class Voice:
         """Load a voice.
 
         Args:
-            path: "english-small", a run folder, a saved model's folder, a `.ckpt` file, or a
+            path: "english", "english-small", a run folder, a saved model, a `.ckpt` file, or a
                 Tacotron2 file of NVIDIA's or torchaudio's.
             device: Such as "cpu" or "cuda:1". By default a GPU, if torch can use one.
             memory_limit: Such as "1GB".
@@ -177,7 +177,10 @@ class Voice:
         _require_within("--speed", speed, SLOWEST, FASTEST)
         pause = PAUSE_SECONDS / speed if pause_seconds is None else pause_seconds
         _require_within("--pause", pause, 0, _LONGEST_PAUSE_SECONDS)
-        index, config = choose_speaker(self.speakers, speaker), self._task.config
+        config = self._task.config
+        index = choose_speaker(
+            self.speakers, default_speaker(config) if speaker is None else speaker
+        )
         if isinstance(lexicon, (str, Path)):
             lexicon = parse_lexicon(read_text(Path(lexicon)), lexicon)
         text = respell(text, lexicon or {}, config.text.language)

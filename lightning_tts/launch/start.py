@@ -98,9 +98,9 @@ def _example_uses(task: Task, run: str, utterance: Utterance) -> Iterator[list[s
     if isinstance(task, Transcribes):
         yield ["transcribe", run, utterance.audio.path]
     if isinstance(task, Speaks):
-        text = "Some text." if task.config.text.phonemes else utterance.text.lstrip("- ")
+        text = (utterance.written or utterance.text).lstrip("- ")
         speakers, name = task.symbols.speakers, speaker_of(utterance)
-        choice = [f"--speaker={name if name in speakers else speakers[0]}"] if speakers else []
+        choice = [f"--speaker={name if name in speakers else speakers[0]}"] if speakers[1:] else []
         yield ["synthesize", run, text, *choice, "-o", "out.wav"]
 
 

@@ -14,7 +14,8 @@ from lightning_tts.models.tacotron2.network import Speech
 from lightning_tts.synthesis.generation import generate_speech
 from lightning_tts.synthesis.plots import plot_speech
 from lightning_tts.tasks.base import Metrics, Record, Task
-from lightning_tts.text.speakers import speaker_index, speaker_of
+from lightning_tts.text.speakers import default_speaker, speaker_index, speaker_of
+from lightning_tts.vocoders.loading import load_vocoder
 
 _NUM_PLAYED = 2
 
@@ -24,7 +25,7 @@ def write_spoken_samples(
 ) -> tuple[list[Record], Metrics]:
     """The names of their files begin with `stem`. Also returns how many stopped by themselves."""
     texts = [utterance.text for utterance in utterances]
-    speakers = [speaker_index(task.symbols, utterance) for utterance in utterances]
+    speakers = [speaker_index(task.symbols, u, default_speaker(task.config)) for u in utterances]
     with seeded(device_of(network), task.config.seed):
         spoken = generate_speech(task, network, batcher, texts, speakers)
         samples = [
@@ -38,11 +39,12 @@ def _write_sample(
     task: Task, utterance: Utterance, speech: Speech, audio: Path, number: int
 ) -> Record:
     features, image = task.config.features, audio.with_name(f"{audio.stem}-alignment.png")
-    write_wav(audio, [task.log_mel.invert(speech.mel).numpy()], features.sample_rate_hz)
+    vocoder = load_vocoder(None, features, speech.mel.device)
+    write_wav(audio, [vocoder(speech.mel).numpy()], features.sample_rate_hz)
     letters = "".join(c for c in utterance.text if not task.symbols.unknown(c))
     plot_speech([letters], [speech], features.frames_per_second, f"Step {task.step}", image)
-    sample = {"text": utterance.text, "audio": audio.name, "image": image.name}
-    if task.symbols.speakers:
+    sample = {"text": utterance.written or utterance.text, "audio": audio.name, "image": image.name}
+    if len(task.symbols.speakers) > 1:
         sample["speaker"] = speaker_of(utterance)
     with suppress(AudioError):  # Loading it for training or validation names the fault.
         wave = load_wave(utterance, features.sample_rate_hz)

@@ -11,6 +11,8 @@ _TITLES = {
     "mel_distance_db": "mel dB",
     "naturalness": "naturalness",
     "recording_naturalness": "real naturalness",
+    "likeness": "likeness",
+    "recording_likeness": "real likeness",
     "cer": "CER %",
     "wer": "WER %",
     "recording_wer": "real WER %",

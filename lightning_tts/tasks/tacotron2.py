@@ -11,6 +11,9 @@ from torch import Tensor, nn
 
 from lightning_tts.config.pretrained import config_of
 from lightning_tts.corpora.corpus import Utterance
+from lightning_tts.errors import UserError
+from lightning_tts.log import listed
+from lightning_tts.model_files.description import is_shipped
 from lightning_tts.models.batch import Batch
 from lightning_tts.models.tacotron2.losses import alignment_parts, alignment_score, tacotron2_losses
 from lightning_tts.models.tacotron2.network import Speech, Tacotron2
@@ -20,7 +23,7 @@ from lightning_tts.saved_models.weights import read_weights
 from lightning_tts.tasks.base import Metrics, Record, Task
 from lightning_tts.text.normalization.normalize import prepare_text
 from lightning_tts.text.speakers import speaker_index, speaker_symbol, speakers_of
-from lightning_tts.text.symbols import END, Symbols, plain_letter
+from lightning_tts.text.symbols import END, SPEAKER_PREFIX, Symbols, plain_letter
 
 
 class Tacotron2Task(Task[Tacotron2]):
@@ -42,16 +45,16 @@ class Tacotron2Task(Task[Tacotron2]):
     def learn_symbols(self, utterances: Sequence[Utterance]) -> list[str]:
         names = Symbols.from_texts((u.text for u in utterances), with_end=True).names
         speakers, wanted = speakers_of(utterances), self.model_config.multispeaker
-        if (
-            wanted
-            or (wanted is None and len(speakers) > 1)
-            or Symbols(self.inherited_symbols()).speakers
-        ):
+        source = Symbols(self.pretrained.symbols if self.pretrained else [])
+        if wanted or (wanted is None and len(speakers) > 1) or source.speakers:
             names += map(speaker_symbol, speakers)
         return names
 
     def inherited_symbols(self) -> list[str]:
-        return self.pretrained.symbols if self.pretrained else []
+        """A shipped voice's speakers are only a start, and would not outlast fine-tuning."""
+        names = self.pretrained.symbols if self.pretrained else []
+        is_start = self.pretrained and is_shipped(Path(str(self.config.model.init_from)))
+        return [name for name in names if not (is_start and name.startswith(SPEAKER_PREFIX))]
 
     def make_features(self, wave: Tensor, rng: random.Random | None) -> np.ndarray:
         return self.log_mel(wave).numpy()
@@ -59,11 +62,16 @@ class Tacotron2Task(Task[Tacotron2]):
     def make_example(
         self, utterance: Utterance, wave: Tensor, rng: random.Random | None
     ) -> dict[str, np.ndarray]:
-        speaker = np.array(speaker_index(self.symbols, utterance))
+        speaker = np.array(
+            speaker_index(self.symbols, utterance, self.model_config.default_speaker)
+        )
         return super().make_example(utterance, wave, rng) | {"speaker": speaker}
 
     def build_network(self) -> Tacotron2:
-        n_mels = self.config.features.n_mels
+        n_mels, default = self.config.features.n_mels, self.model_config.default_speaker
+        if default and default not in self.symbols.speakers:
+            names = listed(self.symbols.speakers) or "none"
+            raise UserError(f"model.default_speaker={default}: the speakers are {names}.")
         return Tacotron2(self.model_config, n_mels, len(self.symbols), len(self.symbols.speakers))
 
     @torch.no_grad()

@@ -18,6 +18,7 @@ _FORMS = [
 _NOTE = re.compile(r"\s+#\s.*")
 _QUOTED = re.compile(r"""["'“‘]([^"“”]*)["'”’]""")
 _UNCLEAR_WRITTEN = re.compile(r'^["“]|\s#\s')
+_PHONEMES = re.compile(r"/([^/]+)/|\[\[([^\[\]]+)\]\]")
 # Another column, a note, the rest of an arrow or of a quotation, or ARPAbet.
 _UNCLEAR_SPOKEN = re.compile(r'[\t=|;#]|:\s|//|^[-–—>→:/,]|^[^"]*"[^"]*$|","|\b[AEIOU][A-Z][012]\b')
 _HEADER = re.compile(
@@ -50,8 +51,10 @@ def _split(line: str) -> tuple[str, str] | None:
     written, spoken = match[1], _NOTE.sub("", match[2])
     if _QUOTED.fullmatch(spoken):  # Otherwise apostrophes may be spelling, as in 'n'.
         written, spoken = (x[1:-1] if _QUOTED.fullmatch(x) else x for x in (written, spoken))
-    is_unclear = _UNCLEAR_WRITTEN.search(written) or _UNCLEAR_SPOKEN.search(spoken)
-    return (written, spoken) if written and spoken and not is_unclear else None
+    is_clear = _PHONEMES.fullmatch(spoken) or (spoken and not _UNCLEAR_SPOKEN.search(spoken))
+    return (
+        (written, spoken) if written and is_clear and not _UNCLEAR_WRITTEN.search(written) else None
+    )
 
 
 def respell(text: str, lexicon: Mapping[str, str], language: str) -> str:
@@ -59,7 +62,7 @@ def respell(text: str, lexicon: Mapping[str, str], language: str) -> str:
 
     An entry in capitals matches only capitals, so that `US` leaves `us` alone.
     """
-    entries = {_key(written): spoken for written, spoken in lexicon.items()}
+    entries = {_key(written): _marked(spoken) for written, spoken in lexicon.items()}
     if "" in entries:
         raise UserError("the lexicon has an entry for an empty word. Delete it.")
     if not entries:
@@ -82,6 +85,11 @@ def respell(text: str, lexicon: Mapping[str, str], language: str) -> str:
         parts.append(spoken)
         start = end
     return "".join(parts)
+
+
+def _marked(spoken: str) -> str:
+    """Phonemes as they would stand in a text."""
+    return f"[[{ipa[1] or ipa[2]}]]" if (ipa := _PHONEMES.fullmatch(spoken)) else spoken
 
 
 def _key(written: str) -> str:

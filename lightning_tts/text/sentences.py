@@ -10,6 +10,7 @@ import sentencex
 from lightning_tts.config.schema import TextConfig
 from lightning_tts.errors import UserError, warn
 from lightning_tts.text.normalization.normalize import is_spaced, prepare_text, spell_out
+from lightning_tts.text.phonemes import GIVEN_PHONEMES
 from lightning_tts.text.symbols import Symbols
 
 MAX_CHARACTERS = 200  # attention loses its way in texts longer than it was trained on
@@ -36,6 +37,11 @@ def split_sentences(text: str, config: TextConfig, symbols: Symbols) -> list[Sen
         raise UserError(
             f"line {line} of the text has the markup {markup[0][:60]!r}, which a voice does not "
             "follow. Give plain text. A blank line makes a longer pause."
+        )
+    if not config.phonemes and (given := GIVEN_PHONEMES.search(text)):
+        raise UserError(
+            f"this voice reads letters, so it cannot say the phonemes {given[1][:60]!r}. Respell "
+            "the word in letters, or use a voice that reads phonemes, such as `english`."
         )
     sentences: list[Sentence] = []
     unknown: set[str] = set()

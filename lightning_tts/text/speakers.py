@@ -7,6 +7,7 @@ wherever symbols are. No text encodes to one.
 from collections.abc import Sequence
 from typing import Protocol
 
+from lightning_tts.config.schema import Config
 from lightning_tts.errors import UserError
 from lightning_tts.log import listed, printable
 from lightning_tts.text.symbols import SPEAKER_PREFIX, Symbols
@@ -22,10 +23,16 @@ class Spoken(Protocol):
     def speaker(self) -> str: ...
 
 
-def speaker_index(symbols: Symbols, utterance: Spoken) -> int:
-    """A speaker that training never saw gets the index after the last."""
-    name, names = speaker_of(utterance), symbols.speakers
-    return names.index(name) if name in names else len(names)
+def speaker_index(symbols: Symbols, utterance: Spoken, default: str | None = None) -> int:
+    """A speaker that training never saw is the default one, or gets the index after the last."""
+    names = symbols.speakers
+    known = (names.index(name) for name in (speaker_of(utterance), default) if name in names)
+    return next(known, len(names))
+
+
+def default_speaker(config: Config) -> str | None:
+    """A user's own model may have no such setting."""
+    return getattr(config.model, "default_speaker", None)
 
 
 def speaker_of(utterance: Spoken) -> str:

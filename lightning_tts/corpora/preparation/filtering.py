@@ -104,6 +104,8 @@ def _filter_one(
     name, split, place, seconds = utterance.id, utterance.split, utterance.place, utterance.duration
     if task.needs_text:
         earlier = settled.get(name)
+        if task.config.text.phonemes:
+            utterance = utterance._replace(written=notes.UNSPOKEN.sub(" ", utterance.text))
         if earlier and earlier.text == task.normalize_text(utterance.text):
             utterance = utterance._replace(text=earlier.text)
         elif (text := _spoken_text(corpus, utterance, task)) is not None:

@@ -21,8 +21,7 @@ def tacotron2(g: Builder, network: Tacotron2, tokens: Value, cap: Value, speaker
     """tokens: (tokens,). cap: in frames. speaker: (1,). Returns log-mels, (frames, n_mels)."""
     memory = _encode(g, network.encoder, tokens)
     if network.speaker_embedding is not None:
-        speakers = network.speaker_embedding.weight
-        memory = g.Add(memory, g.Gather(speakers, speaker) if len(speakers) > 1 else speakers)
+        memory = g.Add(memory, g.Gather(network.speaker_embedding.weight, speaker))
     frames = _decode(g, network.decoder, memory, cap)
     hidden = _conv_stack(g, network.postnet.stack, frames, "Tanh")
     mel = g.Add(frames, conv_over_rows(g, network.postnet.residual, hidden))

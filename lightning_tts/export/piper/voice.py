@@ -19,6 +19,7 @@ from lightning_tts.models.source_filter.network import SourceFilter
 from lightning_tts.models.tacotron2.network import Tacotron2
 from lightning_tts.text.phonemes import espeak_voice
 from lightning_tts.text.sentences import CAP_SECONDS, cap_seconds
+from lightning_tts.text.speakers import default_speaker
 from lightning_tts.text.symbols import Symbols
 
 
@@ -41,8 +42,13 @@ def export_piper(
     write_text(path.with_name(f"{path.name}.json"), description + "\n")
 
 
+def _speakers(config: Config, symbols: Symbols) -> list[str]:
+    """By the clients' ids, whose default is 0."""
+    return sorted(symbols.speakers, key=lambda name: name != default_speaker(config))
+
+
 def _description(config: Config, reader: TextReader) -> dict[str, Any]:
-    speakers = reader.symbols.speakers
+    speakers = _speakers(config, reader.symbols)
     return {
         "audio": {"sample_rate": config.features.sample_rate_hz},
         "espeak": {"voice": espeak_voice(config.text.language)},
@@ -79,8 +85,10 @@ def _graph(
         "input_lengths": (INT, [1]),
         "scales": (FLOAT, [3]),  # noise, length, noise width
     }
-    if len(reader.symbols.speakers) > 1:
+    speaker, names = g.Identity([0]), reader.symbols.speakers
+    if len(names) > 1:
         inputs["sid"] = INT, [1]
+        speaker = g.Gather(list(map(names.index, _speakers(config, reader.symbols))), "sid")
     stretch = g.Clip(g.Gather("scales", 1), 1 / FASTEST, 1 / SLOWEST)
     pause = g.Cast(g.Round(g.Mul(stretch, PAUSE_SECONDS * features.sample_rate_hz)), to=INT)
 
@@ -93,7 +101,7 @@ def _graph(
                 g.ReduceSum(reader.lookup(g, ids, cap_seconds), keepdims=0), CAP_SECONDS
             )
             cap = g.Cast(g.Mul(seconds, features.frames_per_second), to=INT)
-            mel = networks.tacotron2(g, network, reader.close(g, ids), cap, "sid")
+            mel = networks.tacotron2(g, network, reader.close(g, ids), cap, speaker)
             if isinstance(vocoder, Generator):
                 wave = networks.hifigan(g, vocoder, _stretched(g, mel, stretch))
             else:

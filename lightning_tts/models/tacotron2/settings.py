@@ -30,6 +30,7 @@ class Tacotron2Config(ModelConfig):
         "Learn an embedding for each speaker: by default if the corpus names several, and always "
         "if `model.init_from` has speakers. `false` blends them into one voice.",
     )
+    default_speaker: str | None = setting(None, "The one who speaks when none is asked for.")
     encoder_dim: int = fixed(512, "Embedding and encoder width.", least=2, multiple_of=2)
     encoder_layers: int = fixed(3, "Convolutions before the encoder's LSTM.", least=0)
     prenet_dim: int = fixed(256, "Prenet width.", least=1)
