@@ -1,10 +1,9 @@
-"""How natural each vocoder sounds to Distill-MOS, on a voice's speech and on recordings' own mels.
+"""How natural each vocoder sounds to Distill-MOS, on recordings' own mels.
 
     pip install ".[naturalness]"
-    python benchmarks/naturalness.py --texts data/piper/test/metadata.csv --recordings FOLDER...
+    python benchmarks/naturalness.py FOLDER...
 
-It takes the first rows of the texts, and files that are evenly spread over each folder. The clips
-are joined, and scored in windows of 7.68 s.
+It takes files that are evenly spread over each folder, joins them, and scores windows of 7.68 s.
 """
 
 import argparse
@@ -13,7 +12,6 @@ from pathlib import Path
 import soundfile
 import torch
 
-from lightning_tts import Voice
 from lightning_tts.audio.features import LogMel, resample
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.evaluation.naturalness_judge import NaturalnessJudge
@@ -32,9 +30,7 @@ def recordings(folder: Path, count: int) -> list[torch.Tensor]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--voice", default="english-small")
-    parser.add_argument("--texts", type=Path, help="rows of id|text")
-    parser.add_argument("--recordings", type=Path, nargs="*", default=[])
+    parser.add_argument("recordings", type=Path, nargs="+")
     parser.add_argument("--vocoders", nargs="+", default=["source-filter", "griffin-lim"])
     parser.add_argument("--count", type=int, default=100)
     args, judge, log_mel = parser.parse_args(), NaturalnessJudge(), LogMel(FEATURES)
@@ -42,13 +38,6 @@ def main() -> None:
     def report(name: str, waves: list[torch.Tensor], rate_hz: int) -> None:
         print(f"{name}: {judge(torch.cat(waves), rate_hz):.2f} on {len(waves)} clips", flush=True)
 
-    for name in args.vocoders if args.texts else []:
-        voice, rows = (
-            Voice.load(args.voice, vocoder=name),
-            args.texts.read_text("utf-8").splitlines(),
-        )
-        waves = [torch.from_numpy(voice.synthesize(x.split("|")[-1])) for x in rows[: args.count]]
-        report(f"{args.voice}, {name}", waves, voice.sample_rate_hz)
     for folder in args.recordings:
         report(str(folder), waves := recordings(folder, args.count), FEATURES.sample_rate_hz)
         for name in args.vocoders:

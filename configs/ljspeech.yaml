@@ -68,6 +68,19 @@ presets:
     trainer:
       max_steps: 600
       validate_every_n_steps: 300
+  english:  # added after `tune` when that voice is the source
+    data:
+      max_duration: 24
+    model:
+      differential_weight: 1
+      ssim_weight: 0.5
+    optim:
+      learning_rate: 1.2e-3
+      warmup_steps: 20
+      decay_steps: 600
+    trainer:
+      max_steps: 600
+      validate_every_n_steps: 300
   multispeaker:
     model:
       multispeaker: true

@@ -141,3 +141,8 @@ def in_slices(function: Callable[..., Tensor], *inputs: Any, positions: int | No
     others = ([None] * len(firsts) if x is None else x.split(rows) for x in inputs[1:])
     slices = zip(firsts, *others, strict=True)
     return torch.cat([recomputed(function, *parts) for parts in slices])
+
+
+def at_power_of(changed: Tensor, original: Tensor) -> Tensor:
+    """Both are log amplitudes, (..., bands). Gives each changed frame its original's power."""
+    return changed - ((2 * changed).logsumexp(-1, True) - (2 * original).logsumexp(-1, True)) / 2

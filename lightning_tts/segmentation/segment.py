@@ -79,7 +79,7 @@ def segment(
     if len(results) < len(paths):
         raise Stopped(f"stopped early. {folder} holds {len(results)} of {len(paths)} recordings.")
     is_english = task.config.text.language == "en"
-    start = "model.init_from=english-small" if is_english else "--config=small"
+    start = "model.init_from=english" if is_english else "--config=small"
     train = ["lightning-tts", "train", "ljspeech", start, f"data.root={folder}"]
     logger.info(f"{folder / 'review.html'} plays the doubtful clips and all that is left out.")
     logger.info(f"To train a voice: {command_line(train)}")

@@ -25,7 +25,14 @@ def tacotron2(g: Builder, network: Tacotron2, tokens: Value, cap: Value, speaker
     frames = _decode(g, network.decoder, memory, cap)
     hidden = _conv_stack(g, network.postnet.stack, frames, "Tanh")
     mel = g.Add(frames, conv_over_rows(g, network.postnet.residual, hidden))
-    return g.Add(g.Mul(mel, float(network.config.mel_std)), float(network.config.mel_mean))
+    mel = g.Add(g.Mul(mel, float(network.config.mel_std)), float(network.config.mel_mean))
+    return at_power_of(g, g.MatMul(mel, network.sharpener), mel)
+
+
+def at_power_of(g: Builder, changed: Value, original: Value) -> Value:
+    """Both are log amplitudes, (frames, bands). Gives each changed frame its original's power."""
+    powers = (g.ReduceLogSumExp(g.Mul(x, 2.0), axes=[1]) for x in (changed, original))
+    return g.Sub(changed, g.Mul(g.Sub(*powers), 0.5))
 
 
 def hifigan(g: Builder, generator: Generator, mel: Value) -> Value:

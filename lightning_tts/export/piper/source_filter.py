@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_tts.export.piper.builder import DOUBLE, FLOAT, Builder, Value
-from lightning_tts.export.piper.networks import conv_over_rows, layer_norm, linear
+from lightning_tts.export.piper.networks import at_power_of, conv_over_rows, layer_norm, linear
 from lightning_tts.models.source_filter.frames import LOG_PITCHES, Frames
 from lightning_tts.models.source_filter.network import (
     MAX_NOISE_SHARE,
@@ -23,8 +23,7 @@ def source_filter(g: Builder, network: SourceFilter, mel: Value) -> Value:
     """mel: (frames, n_mels). Returns (frames * hop,), as `SourceFilterVocoder` does."""
     pitch, voicing, envelope, noise = _predict(g, network, mel)
     plain, sharp = (g.MatMul(envelope, x) for x in (network.envelope_bins, network.sharp_bins))
-    powers = (g.ReduceLogSumExp(g.Mul(x, 2.0), axes=[1]) for x in (sharp, plain))
-    amplitude = g.Exp(g.Sub(sharp, g.Div(g.Sub(*powers), 2.0)))
+    amplitude = g.Exp(at_power_of(g, sharp, plain))
     noise = g.Add(noise, SPOKEN_NOISE_LOGIT)
     share = g.Mul(g.Sigmoid(g.MatMul(noise, network.noise_bins)), MAX_NOISE_SHARE)
     voiced = g.Mul(g.Sub(1.0, share), g.Sigmoid(g.Mul(voicing, 2.0)))

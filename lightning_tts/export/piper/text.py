@@ -41,7 +41,9 @@ class TextReader:
         for mark in " " + CLOSING + _STOPS + _WIDE_STOPS + _COMMAS + _WIDE_COMMAS:
             self._id(mark)
         self.spellings = dict.fromkeys(_SPACES, " ") | {CLOSING: ""}
-        if config.normalize and not config.phonemes:
+        if config.phonemes:
+            self._id("ʲ")  # Piper's espeak writes this glide, and logs a symbol that has no id.
+        elif config.normalize:
             self.spellings |= self._letter_spellings() | self._word_spellings()
         for written in self.spellings:
             self._id(written)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lightning_tts.config.schema import FeatureConfig
-from lightning_tts.models.layers import MaskedConv, at_least_float32
+from lightning_tts.models.layers import MaskedConv, at_least_float32, at_power_of
 from lightning_tts.models.source_filter.frames import LOG_PITCHES, Frames, liftered
 from lightning_tts.models.source_filter.settings import SourceFilterConfig
 
@@ -99,9 +99,9 @@ class SourceFilter(nn.Module):
     def synthesize(self, prediction: Prediction, pulses: Tensor, noise: Tensor) -> Tensor:
         """pulses, noise and the result: (batch, frames * hop), on the CPU."""
         plain, sharp = (prediction.envelope @ x for x in (self.envelope_bins, self.sharp_bins))
-        # Sharpening keeps each frame's power.
-        excess = ((2 * sharp).logsumexp(2, keepdim=True) - (2 * plain).logsumexp(2, True)) / 2
-        response = torch.polar((sharp - excess).exp(), prediction.envelope @ self.phase_bins)
+        response = torch.polar(
+            at_power_of(sharp, plain).exp(), prediction.envelope @ self.phase_bins
+        )
         share = self.noise_share(prediction.noise + SPOKEN_NOISE_LOGIT)
         voiced = (1 - share) * (2 * prediction.voicing).sigmoid()
         source = self.spectra(pulses) * voiced.sqrt() + self.spectra(noise) * (1 - voiced).sqrt()

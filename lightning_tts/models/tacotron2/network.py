@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from lightning_tts.models.dropout import Dropout, number_dropout_layers, positio
 from lightning_tts.models.layers import (
     MaskedConv,
     at_least_float32,
+    at_power_of,
     bidirectional,
     in_slices,
     length_mask,
@@ -23,6 +25,7 @@ from lightning_tts.models.tacotron2.settings import Tacotron2Config
 
 _KERNEL = 5
 _SPEAKER_STD = 0.1  # of new embeddings: about the size of an untrained encoder's output
+_FORMANT_ORDERS = 26  # of the mel cepstrum
 _SLICE_POSITIONS = 1024  # frames or tokens recomputed at once
 _STEPS_BETWEEN_STOP_CHECKS = 8  # a check makes a GPU wait for the host
 WINDOW_BEHIND, WINDOW_AHEAD = 3, 4  # symbols, around the furthest that attention has reached
@@ -216,12 +219,28 @@ class Tacotron2(nn.Module):
         last = (stops | is_last).byte().argmax(dim=1)  # the first of equal values
         num_steps, stopped = last + 1, stops.gather(1, last[:, None])[:, 0]
         spoken = spoken[:, : int(num_steps.max())].flatten(1, 2)
-        mels = self.to_log_mel(self.postnet(spoken, length_mask(num_steps * r, spoken.shape[1])))
+        mels = self.postnet(spoken, length_mask(num_steps * r, spoken.shape[1]))
+        mels = self.sharpen(self.to_log_mel(mels))
         ends = zip(num_steps.tolist(), num_tokens.tolist(), stopped.tolist(), strict=True)
         return [
             Speech(mels[row, : steps * r], attention[row, :steps, :count], has_stopped)
             for row, (steps, count, has_stopped) in enumerate(ends)
         ]
+
+    def sharpen(self, mels: Tensor) -> Tensor:
+        """A mean over many possible spectra is flatter than each. Every frame keeps its power."""
+        if not self.config.sharpening:
+            return mels
+        with torch.autocast(mels.device.type, enabled=False):
+            return at_power_of(mels @ self.sharpener.to(mels), mels)
+
+    @cached_property
+    def sharpener(self) -> Tensor:
+        """(n_mels, n_mels). It scales the formants' cepstrum, not the slope's or the harmonics'."""
+        order = torch.arange(float(self.n_mels))
+        cosines = (math.pi / self.n_mels * (order[:, None] + 0.5) * order).cos()
+        gains = self.config.sharpening * ((order - 2) / 4).clamp(0, 1) * (order < _FORMANT_ORDERS)
+        return torch.eye(self.n_mels) + 2 / self.n_mels * (cosines * gains) @ cosines.T
 
     def to_log_mel(self, x: Tensor) -> Tensor:
         return at_least_float32(x) * self.config.mel_std + self.config.mel_mean

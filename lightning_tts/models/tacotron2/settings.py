@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from lightning_tts.config.schema import Config, ModelConfig, Rule, fixed, setting
 from lightning_tts.config.units import parse_schedule
 
-_TUNING_SETTINGS = ("dropout", "aligner_weight", "guide_weight")
+_TUNING_SETTINGS = ("dropout", "aligner_weight", "guide_weight", "sharpening")
 
 
 @dataclass
@@ -42,6 +42,12 @@ class Tacotron2Config(ModelConfig):
     postnet_layers: int = fixed(5, "Postnet convolutions.", least=1)
     prenet_dropout: float = setting(0.5, "Stays on in synthesis.", least=0, most=0.9)
     decoder_dropout: float = setting(0.1, "On both LSTMs' outputs.", least=0, most=0.9)
+    sharpening: float = setting(
+        0.0,
+        "In synthesis, deepens the formants that prediction blurs by this part.",
+        least=0,
+        most=1,
+    )
     norm: str = fixed(
         "layer",
         "`frozen_batch` is for weights that were trained with BatchNorm.",

@@ -61,7 +61,7 @@ class SpeechStream:
         start = max(done - reach, 0)
         window = frames[:, start:]
         refined = network.postnet(window, torch.ones_like(window[..., 0]).bool())
-        mel = network.to_log_mel(refined[0, done - start : end - start])
+        mel = network.sharpen(network.to_log_mel(refined[0, done - start : end - start]))
         self.speech = Speech(torch.cat([self.speech.mel, mel]), attention, stopped)
         self.state, self.reached, self.frames, self.attention = state, reached, frames, attention
         return mel

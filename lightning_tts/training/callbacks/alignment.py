@@ -31,7 +31,7 @@ def _advice(model: Tacotron2Config) -> str:
     if model.reduction_factor < _HIGH_REDUCTION_FACTOR:
         remedies.append("raise model.reduction_factor")
     if not model.init_from:
-        remedies.append("with under an hour of speech, set model.init_from=english-small")
+        remedies.append("with under an hour of speech, set model.init_from=english")
     return (
         "Listen to a few clips and read their texts (`lightning-tts check` lists odd ones, and "
         f"text.language must fit). If they match, {'; or '.join([*remedies, 'add speech'])}."

@@ -1,4 +1,4 @@
-# The settings of the `english` voice, which starts from `english-small`. Its card has the commands.
+# The first stage of the `english` voice, in which `english-small` learns to read phonemes.
 text:
   phonemes: true
 data:

@@ -1,0 +1,18 @@
+# The second stage of the `english` voice: all the speakers, and fewer frames a step for sharper mels.
+data:
+  max_duration: 48
+  dev_max_utterances: 60
+  weights: [1, 2]
+model:
+  default_speaker: kristin
+  reduction_factor: 3
+  reduction_schedule: "1600:2"
+  differential_weight: 1
+  ssim_weight: 0.5
+optim:
+  learning_rate: 2.5e-3
+  warmup_steps: 50
+  decay_steps: 2600
+trainer:
+  max_steps: 2600
+  validate_every_n_steps: 400
