@@ -67,7 +67,7 @@ def main() -> None:
             for pair in (pair for pair in zip(said, heard, strict=True) if pair[0] != pair[1]):
                 print("REF {}\nHYP {}".format(*pair), file=sys.stderr)
             print(
-                f"{name} on {len(texts)} {kind}: naturalness {judge(joined, teachers.RATE_HZ):.2f}, "
+                f"{name}, {len(texts)} {kind}: naturalness {judge(joined, teachers.RATE_HZ):.2f}, "
                 f"WER {jiwer.wer(said, heard):.1%}, "
                 f"{cpu_seconds[name] * teachers.RATE_HZ / len(joined):.3f} CPU s for a second",
                 flush=True,

@@ -11,7 +11,7 @@ model:
 optim:
   learning_rate: 3.5e-3
   warmup_steps: 50
-  decay_steps: 1200
+  decay_steps: 1500
 trainer:
-  max_steps: 1200
-  validate_every_n_steps: 400
+  max_steps: 1500
+  validate_every_n_steps: 500
