@@ -52,7 +52,7 @@ def run(arguments):
         arguments = [*arguments, *sizes, "trainer.max_steps=2", "data.max_duration=2"]
     result = invoke(*arguments)
     # A voice that has had two updates writes its audio, and then reports that it is faulty.
-    is_untrained = "is faulty" in result.output and "english-small" not in arguments
+    is_untrained = "is faulty" in result.output and not arguments[1].startswith("english")
     assert result.exit_code == is_untrained, f"{arguments}: {result.output}"
     return result.output
 

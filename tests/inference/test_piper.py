@@ -46,7 +46,9 @@ def export(tmp_path_factory):
 @pytest.fixture(scope="module")
 def endless(export):
     """It never stops, so it runs into the cap."""
-    return export(speakers=["ann", "bo"], reduction_schedule="1:3")
+    return export(
+        speakers=["ann", "bo"], default_speaker="bo", reduction_schedule="1:3", sharpening=0.5
+    )
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +78,12 @@ def test_piper_gives_our_samples_for_each_speaker_and_length(endless, speaker, l
     number = client.config.speaker_id_map[speaker]
     found = speak(client, "a cab, ben", speaker_id=number, length_scale=length_scale)
     assert_same(found, ours.synthesize("a cab, ben", speaker=speaker, speed=1 / length_scale))
+
+
+def test_the_default_speaker_is_pipers_too(endless):
+    ours, client = endless
+    for speaker in (None, "bo"):
+        assert_same(speak(client, "a"), ours.synthesize("a", speaker=speaker))
 
 
 @pytest.mark.parametrize(
@@ -154,6 +162,12 @@ def test_english_small_is_exported_with_no_option_and_says_a_number(english):
         < len(speak(client, "It is 742.")) / len(speak(client, "It is seven hundred forty-two."))
         < 1.25
     )
+
+
+def test_piper_has_an_id_for_all_that_it_says_to_english(tmp_path, caplog):
+    client = PiperVoice.load(Voice.load("english").export(tmp_path / "voice.onnx"))
+    (chunk,) = client.synthesize("The area is 40% of it, at 10:45 on the 3rd!")
+    assert 3 < len(chunk.audio_float_array) / chunk.sample_rate < 8 and not caplog.records
 
 
 def test_the_graph_gives_the_source_filter_vocoders_samples():

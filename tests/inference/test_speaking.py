@@ -44,7 +44,9 @@ def test_streamed_speech_equals_the_whole_sentence_through_transformers_vocoder(
     tmp_path, r, window
 ):
     peer, text = peer_hifigan(), "a cab, abc"
-    folder = write_random_voice(tmp_path / "voice", speakers=["x", "y"], reduction_factor=r)
+    folder = write_random_voice(
+        tmp_path / "voice", speakers=["x", "y"], reduction_factor=r, sharpening=0.5
+    )
     voice = Voice.load(folder, vocoder=write_hifigan_file(peer, tmp_path / "g"), device="cpu")
     chunks = list(voice.stream(text, speaker="y", attention_window=window))
     tokens = torch.tensor([voice._task.symbols.encode(text)])
@@ -59,6 +61,16 @@ def test_streamed_speech_equals_the_whole_sentence_through_transformers_vocoder(
     )
     assert len(chunks) > 3
     np.testing.assert_allclose(np.concatenate(chunks), peer(whole.mel).detach(), atol=2e-4)
+
+
+def test_sharpening_deepens_formants_and_keeps_the_slope_the_harmonics_and_the_power(tmp_path):
+    network = Voice.load(write_random_voice(tmp_path, sharpening=0.5))._network
+    mels, cosines = torch.randn(3, 80), torchaudio.functional.create_dct(80, 80, "ortho")
+    sharp = network.sharpen(mels)
+    before, after = mels @ cosines, sharp @ cosines
+    for orders, gain in ((slice(1, 3), 1), (slice(6, 26), 1.5), (slice(26, 80), 1)):
+        torch.testing.assert_close(after[:, orders], gain * before[:, orders], atol=1e-4, rtol=0)
+    torch.testing.assert_close(sharp.exp().norm(dim=1), mels.exp().norm(dim=1))
 
 
 def test_the_first_audio_of_a_long_sentence_comes_after_a_few_steps(tmp_path):

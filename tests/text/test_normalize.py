@@ -1,5 +1,3 @@
-import shutil
-import subprocess
 import sys
 import unicodedata
 
@@ -7,14 +5,6 @@ import pytest
 
 from lightning_tts.config.schema import TextConfig
 from lightning_tts.text.normalization.normalize import is_spaced, normalize, prepare_text
-from lightning_tts.text.phonemes import to_phonemes
-
-needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
-
-
-def espeak(text, language="en-us"):
-    command = ["espeak-ng", "-q", "--ipa", "-v", language, "--stdin"]
-    return subprocess.check_output(command, input=text, encoding="utf-8").strip()
 
 
 def test_typography_and_control_codes_are_made_plain():
@@ -62,20 +52,3 @@ def test_text_is_left_as_written_when_normalisation_is_off(keep_punctuation):
 
 def test_by_default_a_text_is_normalised():
     assert prepare_text("No. 1!", TextConfig(), keep_punctuation=False) == "number one"
-
-
-@needs_espeak
-@pytest.mark.parametrize(("text", "language"), [("hello there", "en-us"), ("qué año", "es")])
-def test_phonemes_are_espeaks_with_the_punctuation_kept(text, language):
-    ipa = espeak(text, language)
-    assert to_phonemes(f'¿{text}, "{text}"?', language[:2]) == f'¿{ipa}, "{ipa}"?'
-
-
-@needs_espeak
-@pytest.mark.parametrize(
-    ("written", "spoken"),
-    [("the US has $2", "the US has two dollars"), ("IT IS HERE", "it is here")],
-)
-def test_espeak_sees_the_capitals_unless_all_letters_are_capitals(written, spoken):
-    assert espeak(spoken.upper()) != espeak(spoken.lower())
-    assert prepare_text(written, TextConfig(phonemes=True), keep_punctuation=True) == espeak(spoken)

@@ -1,5 +1,6 @@
 """A voice with an embedding for each speaker."""
 
+import json
 import random
 
 import numpy as np
@@ -7,9 +8,11 @@ import pytest
 import pytorch_lightning as pl
 import soundfile
 import torch
+import transformers
 from support import ROOT, invoke, tiny_config, tone, write_audio
+from tiny_wav2vec2 import SIZES
 
-from lightning_tts import Voice
+from lightning_tts import UserError, Voice
 from lightning_tts.training import SpeechDataModule, Tacotron2Module
 
 PITCHES_HZ = {"low": 400, "high": 1400, "new": 900}
@@ -99,3 +102,26 @@ def test_several_named_speakers_are_each_learnt_unless_one_voice_is_asked_for(tm
 
     assert speakers() == ["high", "low"]
     assert not speakers("model.multispeaker=false") and not speakers("data.speakers=[low]")
+
+
+def test_a_default_speaker_who_is_not_in_the_corpus_is_refused(tmp_path):
+    root = hummed_corpus(tmp_path / "corpus", ["low", "high"], 4)
+    config = tiny_config("ljspeech", root, "model.default_speaker=Low")
+    with pytest.raises(UserError, match="the speakers are high, low"):
+        Tacotron2Module(config, SpeechDataModule(config).symbols)
+
+
+def test_likeness_is_to_the_same_speakers_other_recordings(two_speakers, tmp_path):
+    sizes = SIZES | {"tdnn_dim": [16] * 5, "xvector_output_dim": 16}
+    torch.manual_seed(0)
+    judge = transformers.WavLMForXVector(transformers.WavLMConfig(**sizes))
+    judge.save_pretrained(tmp_path / "judge")
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path / "judge")
+    root = hummed_corpus(tmp_path / "corpus", ["low", "high"], 4)
+    command = "evaluate", two_speakers, "--data", root, "--likeness", tmp_path / "judge"
+    result = json.loads(invoke(*command, "--json").stdout)
+    assert result["likeness"] < result["recording_likeness"] == pytest.approx(1, abs=1e-4)
+    write_audio(root / "wavs/0.wav", tone(0.4, pitch_hz=PITCHES_HZ["high"]))
+    assert json.loads(invoke(*command, "--json").stdout)["recording_likeness"] < 0.999
+    hummed_corpus(root, ["low", "high"], 3)
+    assert "two recordings or more" in invoke(*command).stderr
