@@ -72,6 +72,7 @@ presets:
     data:
       max_duration: 24
     model:
+      reduction_factor: 2
       differential_weight: 1
       ssim_weight: 0.5
     optim:

@@ -6,14 +6,14 @@ data:
 model:
   default_speaker: kristin
   reduction_factor: 3
-  reduction_schedule: "1800:2"
+  reduction_schedule: "2200:2"
   differential_weight: 1
   ssim_weight: 0.5
   sharpening: 0.35
 optim:
   learning_rate: 2.5e-3
   warmup_steps: 50
-  decay_steps: 3000
+  decay_steps: 4000
 trainer:
-  max_steps: 3000
+  max_steps: 4000
   validate_every_n_steps: 500

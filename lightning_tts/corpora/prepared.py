@@ -71,9 +71,9 @@ class PreparedCorpus:
             stored = json.loads(path.read_bytes())
             require_format(stored.pop("format_version"), PREPARED_FORMAT_VERSION, path)
             count = len(stored["utterances"]["id"])
-            added = {"custom": [None] * count, "transforms": _indexed([()] * count)}  # by format 3
-            columns = added | {"keeps_speed": [False] * count, "written": [""] * count}
-            columns |= stored["utterances"]
+            added = {"custom": None, "keeps_speed": False, "written": ""}  # by format 3
+            columns: dict[str, Any] = {name: [value] * count for name, value in added.items()}
+            columns |= {"transforms": _indexed([()] * count)} | stored["utterances"]
             columns["custom"] = [CustomFields(**x) if x else NO_FIELDS for x in columns["custom"]]
             audio, transforms = columns["audio"]["values"], columns["transforms"]["values"]
             audio[:] = [AudioFile(*row) for row in audio]

@@ -46,7 +46,8 @@ class WhisperRecognizer:
         """The words in mono samples, normalised and without punctuation."""
         audio = F.pad(resample(wave, rate_hz, _RATE_HZ), (_MARGIN_SAMPLES, _MARGIN_SAMPLES))
         inputs = self._processor(audio=audio.numpy(), sampling_rate=_RATE_HZ, return_tensors="pt")
-        most = min(int(_TOKENS_PER_SECOND * len(audio) / _RATE_HZ) + 4, 400)
+        room = self._model.config.max_target_positions - 4  # after the prompt
+        most = min(int(_TOKENS_PER_SECOND * len(audio) / _RATE_HZ) + 4, room)
         tokens = self._model.generate(**inputs, **self._options, max_new_tokens=most)
         text = self._processor.batch_decode(tokens, skip_special_tokens=True)[0]
         return normalize(text, self._language, keep_punctuation=False)

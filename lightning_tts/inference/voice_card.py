@@ -8,6 +8,7 @@ from lightning_tts.inference.loading import LoadedModel
 from lightning_tts.log import command_line, counted, printable
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.scoring.titles import metric_cells
+from lightning_tts.text.speakers import default_speaker
 from lightning_tts.vocoders.loading import Vocoder
 
 # The front matter is what the Hugging Face Hub reads.
@@ -42,7 +43,8 @@ def voice_card(model: LoadedModel, vocoder: Vocoder, run: RunFolder) -> str:
     """run: where the model was loaded from. If that is a run, it tells about the training."""
     config, symbols = model.task.config, model.task.symbols
     features, speakers = config.features, symbols.speakers
-    choice = [f"--speaker={speakers[0]}"] if speakers else []
+    needs_choice = len(speakers) > 1 and not default_speaker(config)
+    choice = [f"--speaker={speakers[0]}"] if needs_choice else []
     command = command_line(["lightning-tts", "synthesize", ".", "Some text.", *choice])
     vocoder_name = f"bundled, from {vocoder.own_name}" if vocoder.own_name else "the default"
     facts = [

@@ -181,7 +181,8 @@ def test_align_prints_each_words_times(model, tmp_path):
         assert (found["start"] + found["end"]) / 2 == pytest.approx(middle, abs=0.05)
 
 
-def test_check_ranks_swapped_texts_worst(model, tmp_path):
+@pytest.mark.parametrize("phonemes", ["false", "true"])
+def test_check_ranks_swapped_texts_worst(phonemes, model, tmp_path):
     draw = random.Random(4)
     lines = [sentence(draw, 1 + n % 3) for n in range(12)]
     for number, line in enumerate(lines):
@@ -190,6 +191,7 @@ def test_check_ranks_swapped_texts_worst(model, tmp_path):
     rows = "".join(f"{number}|{line}\n" for number, line in enumerate(lines))
     (tmp_path / "corpus/metadata.csv").write_text(rows, encoding="utf-8")
     arguments = "check", "ljspeech", f"data.root={tmp_path / 'corpus'}", "--model", model
+    arguments += (f"text.phonemes={phonemes}",)
     worst = json.loads(invoke(*arguments, "--json").stdout)["worst_fits"]
     assert {fit["id"] for fit in worst[:2]} == {"3", "8"} and len(worst) == 12
     assert f"heard: {worst[0]['hypothesis']}" in invoke(*arguments).stdout

@@ -13,6 +13,7 @@ from support import ROOT, invoke, tone, tone_corpus, write_audio
 from tiny_whisper import write_whisper
 
 from lightning_tts import Recognizer, UserError, Voice, load_config
+from lightning_tts.evaluation.whisper_judge import WhisperRecognizer
 from lightning_tts.inference.loading import load_task
 from lightning_tts.runs.folder import RunFolder
 from lightning_tts.training import SpeechDataModule, Tacotron2Module
@@ -117,10 +118,11 @@ def test_a_run_starts_from_it_and_resumes(name, tmp_path, monkeypatch):
     ] == [1]
 
 
-def test_a_voice_of_phonemes_is_scored_against_the_written_words(tmp_path):
+def test_a_voice_of_phonemes_is_scored_against_the_written_words(tmp_path, monkeypatch):
+    monkeypatch.setattr(WhisperRecognizer, "transcribe", lambda *_: "take two peas")
     write_whisper(tmp_path / "whisper")
     write_audio(tmp_path / "corpus/a.wav", tone(1))
     (tmp_path / "corpus/a.txt").write_text("Take 2, please.", encoding="utf-8")
     command = "evaluate", "english", "--data", tmp_path / "corpus", "--json"
     result = json.loads(invoke(*command, "--whisper", tmp_path / "whisper").stdout)
-    assert result["records"][0]["text"] == "take two please"
+    assert result["wer"] == pytest.approx(100 / 3)
