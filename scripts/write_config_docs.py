@@ -31,7 +31,8 @@ Values are literal: there is no interpolation, and `no` or `007` stay text where
 | `exact` | No dropout, fp32 and deterministic kernels, so two runs can be compared step by step |
 | `reproducible` | The final weights are [the same to the bit](devices.md#the-same-weights-to-the-bit) on any memory and number of devices |
 | `tune` | A short, gentle schedule for a voice or vocoder that [starts from `model.init_from`](voices.md#from-little-data) |
-| `english`, `english-small` | Added after `tune` when that voice is `model.init_from`: its schedule, and losses that sharpen the spectrogram |
+| `english` | Added after `tune` when that voice is `model.init_from`: two frames a step, and losses that sharpen the spectrogram |
+| `english-small` | The same for that voice, with three frames a step |
 | `source-filter` | Added with `tune` when that vocoder is `model.init_from`. It sets nothing more |
 | `multispeaker` | A voice with an embedding for [each speaker](voices.md#several-speakers) |
 | `ddc` | Tacotron2 with a second, coarse decoder: double decoder consistency |

@@ -3,7 +3,8 @@ import shutil
 import subprocess
 import sys
 
-import jiwer
+import jiwerfrom types import SimpleNamespace
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -253,5 +254,8 @@ def test_a_perfect_japanese_transcript_has_no_errors(baseline_tts, monkeypatch):
         "speaker": np.array(0),
     }
     example = Example("a", "今日は、晴れです。", arrays, 9)
-    (record,) = FreeRunningScorer(model, baseline_tts.folder, None, "any")([example])
+    monkeypatch.setattr("lightning_tts.evaluation.free_running.load_wave", lambda *_: None)
+    utterances = [SimpleNamespace(id="a", text=example.text, written="")]
+    scorer = FreeRunningScorer(model, baseline_tts.folder, utterances, {"whisper": "any"})
+    (record,) = scorer([example])
     assert record["hypothesis"] == record["text"] == "今日は晴れです"

@@ -155,7 +155,7 @@ def test_an_exported_folder_speaks_alone_with_its_bundled_vocoder(tmp_path):
 
 
 def test_a_speakers_name_stays_text_in_the_card(tmp_path):
-    voice = Voice.load(write_random_voice(tmp_path / "a", speakers=["x\n\n<script>"]))
+    voice = Voice.load(write_random_voice(tmp_path / "a", speakers=["x\n\n<script>", "y"]))
     card = (voice.export(tmp_path / "b") / "README.md").read_text(encoding="utf-8")
     lines = [line for line in card.splitlines() if "<script>" in line]
     assert len(lines) == 2 and all(line.startswith("    ") for line in lines)
