@@ -15,6 +15,7 @@ MIN_SECONDS, MAX_SECONDS = 1.0, 12.0
 _MARGIN_SECONDS = 0.15  # of the pause that a clip keeps at each end
 _MAX_PAUSE_SECONDS = 2.0  # inside a clip
 _CUT_COSTS = {Break.NONE: 4.0, Break.LINE: 1.0, Break.CLAUSE: 1.5, Break.SENTENCE: -1.0}
+_SENTENCE_PAUSE_SECONDS = 0.4  # A line that ends in one is a title or an item, with no stop.
 _LOUDNESS_COST = 12.0  # times its square: a sentence end with no pause is a poor place
 _MAX_LOUDNESS = 0.6  # at a cut beside speech that is left out
 _LOST_WORD_COST = 20.0
@@ -145,4 +146,6 @@ def _cut_cost(pause: Pause, kind: Break, is_beside_extra_speech: bool) -> float:
     """Half of it, since the clips on both sides pay."""
     if is_beside_extra_speech and pause.loudness > _MAX_LOUDNESS:
         return math.inf
+    if kind == Break.LINE and pause.end - pause.start >= _SENTENCE_PAUSE_SECONDS:
+        kind = Break.SENTENCE
     return (_CUT_COSTS[kind] + _LOUDNESS_COST * pause.loudness**2) / 2

@@ -222,6 +222,16 @@ def test_a_long_clip_is_ranked_window_by_window_as_it_would_be_whole(model, tmp_
     assert by_window["right"] == pytest.approx(whole["right"], rel=0.02)
 
 
+@pytest.mark.parametrize(("pause_seconds", "num_clips"), [(0.2, 1), (0.7, 3)])
+def test_a_line_with_no_stop_ends_its_clip_if_a_long_pause_follows(pause_seconds, num_clips):
+    script = [ScriptWord("title", [1] * 12, Break.LINE, 1, ALWAYS)] * 3
+    starts, levels = 1 + (1.2 + pause_seconds) * np.arange(3), np.full(800, -12.0)
+    for start in starts:
+        levels[round(100 * start) :][:120] = 0
+    found = Alignment(starts, starts + 1.2, np.ones(3), np.ones(3, bool), np.zeros(0))
+    assert len(choose_clips(script, found, levels)) == num_clips
+
+
 @pytest.mark.parametrize(("confidence", "num_clips"), [(0.75, 0), (1.0, 1)])
 def test_a_few_words_amid_other_speech_are_kept_only_if_heard_clearly(confidence, num_clips):
     script = [ScriptWord("nine", [1, 2, 3, 4], Break.LINE, 1, ALWAYS)] * 3

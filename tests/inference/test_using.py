@@ -2,9 +2,9 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
-import jiwerfrom types import SimpleNamespace
-
+import jiwer
 import numpy as np
 import pytest
 import safetensors.torch
