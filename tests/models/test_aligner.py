@@ -19,7 +19,7 @@ def by_enumeration(errors):
 
 
 @given(tokens=st.integers(1, 5), spare_frames=st.integers(0, 4), seed=st.integers(0, 99))
-def test_the_shards_are_those_of_all_orderly_matchings(tokens, spare_frames, seed):
+def test_the_posteriors_are_those_of_all_monotonic_matchings(tokens, spare_frames, seed):
     frames, draw = tokens + spare_frames, torch.Generator().manual_seed(seed)
     errors = 0.3 * torch.rand(1, 10, 6, dtype=torch.float64, generator=draw)  # with padding
     expected = torch.zeros_like(errors)
@@ -42,3 +42,11 @@ def test_planted_durations_are_found_in_validation_too(mode):
 def test_a_text_longer_than_its_audio_still_gives_each_frame_away_once():
     shares = monotonic_posteriors(torch.rand(1, 2, 5), torch.tensor([2]), torch.tensor([5]))
     torch.testing.assert_close(shares.sum(dim=2), torch.ones(1, 2))
+
+
+def test_a_long_clip_in_fp32_has_the_same_posteriors_beside_a_longer_one():
+    errors = torch.rand(2, 900, 150, generator=torch.Generator().manual_seed(0))
+    alone = monotonic_posteriors(errors[:1, :700, :120], torch.tensor([700]), torch.tensor([120]))
+    both = monotonic_posteriors(errors, torch.tensor([700, 900]), torch.tensor([120, 150]))
+    torch.testing.assert_close(both[:1, :700, :120], alone)
+    torch.testing.assert_close(alone.sum(dim=2), torch.ones(1, 700))

@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lightning_tts.models.layers import ctc_losses, length_mask
+from lightning_tts.models.layers import length_mask, reversed_order
 
 _NATS_PER_ERROR = 10.0  # how strongly a frame prefers the symbol that predicts it better
-_NEVER = -1e4  # a log-probability; infinity would make CTC's gradient NaN
 
 
 def squared_errors(frames: Tensor, predicted: Tensor) -> Tensor:
@@ -27,16 +26,32 @@ def monotonic_posteriors(errors: Tensor, num_frames: Tensor, num_tokens: Tensor)
     errors and the result: (batch, frames, tokens). A text with more tokens than frames cannot be
     matched in order, and its frames go to whichever tokens predict them.
     """
-    batch, frames, tokens = errors.shape
-    with torch.inference_mode(False), torch.enable_grad():
-        is_token = length_mask(num_tokens, tokens)[:, None]
-        scores = (-_NATS_PER_ERROR * errors.detach()).where(is_token, _NEVER)
-        # That is CTC with no blank and the positions as labels. Its gradient is the softmax less
-        # the posteriors.
-        scores = F.pad(scores, (1, 0), value=_NEVER).requires_grad_()
-        labels = torch.arange(1, tokens + 1, device=errors.device).repeat(batch, 1)
-        lengths = num_frames, num_tokens
-        losses = ctc_losses(scores.log_softmax(dim=2), labels, *lengths, zero_infinity=True)
-        (gradient,) = torch.autograd.grad(losses.sum(), scores)
-    posteriors = (scores.detach().softmax(dim=2) - gradient)[..., 1:].clamp(min=0)
-    return posteriors * length_mask(num_frames, frames)[..., None]
+    _, frames, tokens = errors.shape
+    # Sums over a whole clip reach thousands of nats, of which fp32 would keep too few digits.
+    scores = errors.detach().double() * -_NATS_PER_ERROR
+
+    def reverse(x: Tensor) -> Tensor:
+        x = x.gather(1, reversed_order(num_frames, frames)[..., None].expand_as(x))
+        return x.gather(2, reversed_order(num_tokens, tokens)[:, None].expand_as(x))
+
+    through = reverse(_forward_scores(reverse(scores))).add_(_forward_scores(scores)).sub_(scores)
+    is_frame, is_token = length_mask(num_frames, frames), length_mask(num_tokens, tokens)
+    through = through.where((num_tokens <= num_frames)[:, None, None], scores)
+    posteriors = through.masked_fill_(~is_token[:, None], -torch.inf).softmax(dim=2)
+    return posteriors.to(errors.dtype).masked_fill_(~is_frame[..., None], 0)
+
+
+def _forward_scores(scores: Tensor) -> Tensor:
+    """The forward algorithm: the log of the sum over all paths from the start to a frame and token.
+
+    It steps through the tokens, which are fewer than the frames: a token's paths are a running sum
+    over the frame at which they enter it. CTC's kernel could do it, but makes a GPU's host wait.
+    """
+    staying = scores.permute(2, 0, 1).cumsum(dim=2)  # on one token from the first frame
+    # A path's gain over that, if it has come from the token before at this frame.
+    gains = F.pad(-staying[..., :-1].diff(dim=0), (1, 0), value=-torch.inf)
+    gains = F.pad(gains, (0, 0, 0, 0, 1, 0))
+    for earlier, entering, own in zip(gains[:-1, :, :-1], gains[1:, :, 1:], gains[1:], strict=True):
+        entering.add_(earlier)
+        own.copy_(own.logcumsumexp(dim=1))
+    return gains.add_(staying).permute(1, 2, 0)
