@@ -51,11 +51,13 @@ def train_with_ballast() -> None:
 
 
 def size_mb(process: psutil.Process) -> float:
-    """The largest of its children, as the driver sees them, or on a CPU the system."""
+    """The largest of its children, as the driver sees them, or on a CPU the system. Else 0."""
     with suppress(psutil.Error):
         children = process.children(recursive=True)
-        if not (HAS_GPU and shutil.which("nvidia-smi")):
+        if not HAS_GPU:
             return max((x.memory_info().rss / 2**20 for x in children), default=0)
+        if not shutil.which("nvidia-smi"):
+            return 0
         query = ["--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
         listing = subprocess.run(["nvidia-smi", *query], capture_output=True, errors="replace")
         sizes = dict(row.split(", ") for row in listing.stdout.splitlines() if ", " in row)
@@ -130,7 +132,7 @@ class Checks:
         run, verdict = self.compared(f"memory.limit={LIMIT_MB}MB", ballast=True)
         count = sum(event["event"] == "oom" for event in run.events.read())
         if HAS_GPU and not count:
-            raise RuntimeError("memory never ran out, so nothing was tested")
+            raise RuntimeError("memory never ran out. It takes a --voice of 4 minutes or more")
         return f"{verdict}, after {count} memory errors"
 
     def all(self) -> dict[str, Callable[[], str | None]]:
