@@ -23,3 +23,17 @@ def test_a_step_maps_each_singular_value_through_the_five_rounds(rows, columns, 
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
     expected = -0.2 * max(rows, columns) ** 0.5 * (left * values @ right)
     assert (layer.weight - expected).norm() < 2e-4 * expected.norm()
+
+
+@pytest.mark.parametrize("is_tall", [True, False])
+def test_a_large_matrix_takes_the_steps_of_its_two_halves(is_tall):
+    def step(gradient):
+        layer = torch.nn.Linear(*reversed(gradient.shape), bias=False)
+        torch.nn.init.zeros_(layer.weight).grad = gradient.contiguous()
+        make_optimizer(layer, OptimConfig("muon", learning_rate=1.0)).step()
+        return layer.weight
+
+    torch.manual_seed(0)
+    halves = [scale * torch.randn((800, 390) if is_tall else (390, 800)) for scale in (1, 100)]
+    expected = torch.cat([step(half) for half in halves], dim=int(is_tall))
+    assert (step(torch.cat(halves, dim=int(is_tall))) - expected).norm() < 2e-4 * expected.norm()

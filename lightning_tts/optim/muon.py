@@ -1,5 +1,6 @@
 """The Muon optimizer."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 _ROUNDS = 5
 _ROUNDS_ON_GRAM = (3, 2)  # With all five on one Gram matrix, rounding errors grow a hundredfold.
 _BLOCK_ROWS = 128
+# The work grows with the square of a matrix's shorter side. Beyond this it is cut into equal parts.
+_MAX_PART_ROWS = 768
 _ADAM_STEP_SIZE = 0.2  # the usual root mean square of Adam's step, so that one rate suits both
 
 
@@ -45,18 +48,25 @@ def _orthogonal_direction(
         state["mean"] = torch.zeros_like(gradient)
     matrix = gradient.lerp(state["mean"].lerp_(gradient, 1 - beta), beta).flatten(1)
     is_tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if is_tall else matrix) / matrix.norm().clamp(min=1e-7)
+    wide = matrix.T if is_tall else matrix
+    size = _ADAM_STEP_SIZE * wide.shape[1] ** 0.5
+    for part in wide.tensor_split(math.ceil(len(wide) / _MAX_PART_ROWS)):
+        part.copy_(_orthogonalize(part, in_bf16).mul_(size))
+    return matrix.reshape(gradient.shape)
+
+
+def _orthogonalize(wide: Tensor, in_bf16: bool) -> Tensor:
+    x = wide / wide.norm().clamp(min=1e-7)
     if x.is_cpu and len(x) > _BLOCK_ROWS and not in_bf16:
         for rounds in _ROUNDS_ON_GRAM:
             x = _newton_schulz_factor(_symmetric_product(x, x), rounds) @ x
-    else:
-        x = x.bfloat16() if in_bf16 else x
-        a, b, c = _NEWTON_SCHULZ
-        for _round in range(_ROUNDS):
-            gram = x @ x.T
-            x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    x *= _ADAM_STEP_SIZE * max(matrix.shape) ** 0.5
-    return (x.T if is_tall else x).reshape(gradient.shape)
+        return x
+    x = x.bfloat16() if in_bf16 else x
+    a, b, c = _NEWTON_SCHULZ
+    for _round in range(_ROUNDS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
 
 
 def _newton_schulz_factor(gram: Tensor, rounds: int) -> Tensor:
