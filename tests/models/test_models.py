@@ -138,9 +138,7 @@ class HostReads(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-def test_a_voices_training_step_never_waits_for_the_device_unless_it_has_an_aligner(
-    recompute, monkeypatch
-):
+def test_a_voices_training_step_never_waits_for_the_device(recompute, monkeypatch):
     aided, aligning = tiny_tacotron(**EVERY_AID), tiny_tacotron(aligner_weight=0.1)
 
     def reads(model):
@@ -148,10 +146,12 @@ def test_a_voices_training_step_never_waits_for_the_device_unless_it_has_an_alig
             loss_of(model.double(), random_batch(), recompute).sum().backward()
         return found.names
 
-    assert reads(aligning)
+    with HostReads() as control:
+        torch.ones(()).item()
+    assert control.names
     monkeypatch.setattr(torch.Tensor, "tolist", None)  # which on a CPU is no operator
     monkeypatch.setattr(torch.Tensor, "cpu", None)
-    assert reads(aided) == []
+    assert reads(aided) == reads(aligning) == []
 
 
 def test_a_clean_diagonal_scores_nothing_if_the_text_is_not_used():
