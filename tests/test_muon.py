@@ -25,6 +25,29 @@ def test_a_step_maps_each_singular_value_through_the_five_rounds(rows, columns, 
     assert (layer.weight - expected).norm() < 2e-4 * expected.norm()
 
 
+@pytest.mark.parametrize("spectrum", SPECTRA)
+def test_in_bf16_a_step_is_as_near_to_fp32s_as_five_plain_rounds_are(spectrum):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(200, 500), full_matrices=False)
+    gradient = left * SPECTRA[spectrum](torch.arange(1.0, 201)) @ right
+
+    def step(in_bf16):
+        layer = torch.nn.Linear(500, 200, bias=False)
+        torch.nn.init.zeros_(layer.weight).grad = gradient.clone()
+        optimizer = make_optimizer(layer, OptimConfig("muon", learning_rate=1.0))
+        optimizer.in_bf16 = in_bf16
+        optimizer.step()
+        return layer.weight / (-0.2 * 500**0.5)
+
+    plain = (gradient / gradient.norm()).bfloat16()
+    for _ in range(5):
+        gram = plain @ plain.T
+        factor = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+        plain = torch.addmm(plain, factor, plain, beta=3.4445)
+    exact = step(False)
+    assert 0 < (step(True) - exact).norm() < 1.5 * (plain - exact).norm()
+
+
 @pytest.mark.parametrize("is_tall", [True, False])
 def test_a_large_matrix_takes_the_steps_of_its_two_halves(is_tall):
     def step(gradient):

@@ -87,23 +87,6 @@ def bidirectional(
         return rightward(x)[0], back
 
 
-def ctc_losses(log_probs: Tensor, *tokens_and_lengths: Tensor, zero_infinity: bool) -> Tensor:
-    """One loss a row of (batch, steps, symbols). The other arguments are `F.ctc_loss`'s."""
-    # CTC's backward has no deterministic CUDA kernel.
-    device = "cpu" if torch.are_deterministic_algorithms_enabled() else log_probs.device
-    tokens, *lengths = tokens_and_lengths
-    num_steps, num_tokens = torch.stack(lengths).tolist()  # As tensors, they cost more waits.
-    losses = F.ctc_loss(
-        log_probs.transpose(0, 1).to(device),
-        tokens.to(device),
-        num_steps,
-        num_tokens,
-        reduction="none",
-        zero_infinity=zero_infinity,
-    )
-    return losses.to(log_probs.device)
-
-
 _recomputation: list[str] = []  # no thread's own, since backward has threads of its own
 
 

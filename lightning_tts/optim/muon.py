@@ -9,7 +9,8 @@ from torch import Tensor
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315
 _ROUNDS = 5
-_ROUNDS_ON_GRAM = (3, 2)  # With all five on one Gram matrix, rounding errors grow a hundredfold.
+# Each round on the same Gram matrix multiplies its rounding errors by about ten.
+_ROUNDS_ON_GRAM, _ROUNDS_ON_BF16_GRAM = (3, 2), (2, 2, 1)
 _BLOCK_ROWS = 128
 # The work grows with the square of a matrix's shorter side. Beyond this it is cut into equal parts.
 _MAX_PART_ROWS = 768
@@ -57,11 +58,11 @@ def _orthogonal_direction(
 
 def _orthogonalize(wide: Tensor, in_bf16: bool) -> Tensor:
     x = wide / wide.norm().clamp(min=1e-7)
-    if x.is_cpu and len(x) > _BLOCK_ROWS and not in_bf16:
-        for rounds in _ROUNDS_ON_GRAM:
+    x = x.bfloat16() if in_bf16 else x
+    if x.is_cpu and len(x) > _BLOCK_ROWS:
+        for rounds in _ROUNDS_ON_BF16_GRAM if in_bf16 else _ROUNDS_ON_GRAM:
             x = _newton_schulz_factor(_symmetric_product(x, x), rounds) @ x
         return x
-    x = x.bfloat16() if in_bf16 else x
     a, b, c = _NEWTON_SCHULZ
     for _round in range(_ROUNDS):
         gram = x @ x.T
@@ -70,7 +71,7 @@ def _orthogonalize(wide: Tensor, in_bf16: bool) -> Tensor:
 
 
 def _newton_schulz_factor(gram: Tensor, rounds: int) -> Tensor:
-    """What those rounds multiply x by, from x @ x.T alone. It needs fp32, and halves the work."""
+    """What those rounds multiply x by, from x @ x.T alone. That saves up to half of the work."""
     (a, b, c), total = _NEWTON_SCHULZ, None
     for remaining in reversed(range(rounds)):
         factor = _symmetric_product(gram, gram).mul_(c).add_(gram, alpha=b)

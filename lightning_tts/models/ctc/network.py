@@ -5,6 +5,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -12,7 +13,7 @@ from lightning_tts.models.batch import Batch
 from lightning_tts.models.ctc import conformer, deepspeech2
 from lightning_tts.models.ctc.settings import CTCConfig
 from lightning_tts.models.dropout import number_dropout_layers, position_keys
-from lightning_tts.models.layers import at_least_float32, ctc_losses, in_slices, length_mask
+from lightning_tts.models.layers import at_least_float32, in_slices, length_mask
 
 FRAMES_PER_STEP = 4
 _SLICE_STEPS = 1024  # recomputed at once
@@ -52,7 +53,7 @@ class CTCNetwork(nn.Module):
 
     def _ctc(self, states: Tensor, *targets: Tensor) -> Tensor:
         # Training holds only texts that fit their audio; validation holds the others too.
-        return ctc_losses(self.log_probs(states), *targets, zero_infinity=not self.training)
+        return _ctc_losses(self.log_probs(states), *targets, zero_infinity=not self.training)
 
 
 class CTCModel(CTCNetwork):
@@ -99,4 +100,21 @@ def text_log_probs(log_probs: Sequence[Tensor], texts: Sequence[Sequence[int]]) 
     """For each (steps, symbols) and its tokens, their log-probability over all paths."""
     tokens = pad_sequence([torch.tensor(text, dtype=torch.int64) for text in texts], True)
     lengths = (torch.tensor([len(x) for x in rows]) for rows in (log_probs, texts))
-    return -ctc_losses(pad_sequence(list(log_probs), True), tokens, *lengths, zero_infinity=False)
+    return -_ctc_losses(pad_sequence(list(log_probs), True), tokens, *lengths, zero_infinity=False)
+
+
+def _ctc_losses(log_probs: Tensor, *tokens_and_lengths: Tensor, zero_infinity: bool) -> Tensor:
+    """One loss a row of (batch, steps, symbols). The other arguments are `F.ctc_loss`'s."""
+    # CTC's backward has no deterministic CUDA kernel.
+    device = "cpu" if torch.are_deterministic_algorithms_enabled() else log_probs.device
+    tokens, *lengths = tokens_and_lengths
+    num_steps, num_tokens = torch.stack(lengths).tolist()  # As tensors, they cost more waits.
+    losses = F.ctc_loss(
+        log_probs.transpose(0, 1).to(device),
+        tokens.to(device),
+        num_steps,
+        num_tokens,
+        reduction="none",
+        zero_infinity=zero_infinity,
+    )
+    return losses.to(log_probs.device)

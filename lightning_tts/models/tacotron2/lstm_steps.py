@@ -27,16 +27,18 @@ class StepProduct:
     def __init__(self, weight: Tensor, rows: int, dtype: torch.dtype) -> None:
         self.weight = weight.to(dtype)
         self.has_few_rows = cpu_matmul.has_few_rows(rows, self.weight)
-        self.weight = self.weight.contiguous() if self.has_few_rows else self.weight.T
+        if self.has_few_rows or (weight.is_cpu and dtype == torch.bfloat16):
+            self.weight = self.weight.contiguous()  # These products read it fastest by rows.
+        self.transposed = self.weight.T
 
     def add_to(self, total: Tensor, x: Tensor) -> None:
         if self.has_few_rows:
             product = cpu_matmul.few_rows_product(x, self.weight)
             total.view_as(product).add_(product)
         elif total.dtype == self.weight.dtype:
-            total.addmm_(x, self.weight)
+            total.addmm_(x, self.transposed)
         else:
-            total.add_(x.to(self.weight.dtype) @ self.weight)
+            total.add_(x.to(self.weight.dtype) @ self.transposed)
 
 
 def backwards(*buffers: Tensor) -> Iterator[tuple[Tensor, ...]]:
