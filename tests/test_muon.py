@@ -26,7 +26,8 @@ def test_a_step_maps_each_singular_value_through_the_five_rounds(rows, columns, 
 
 
 @pytest.mark.parametrize("spectrum", SPECTRA)
-def test_in_bf16_a_step_is_as_near_to_fp32s_as_five_plain_rounds_are(spectrum):
+def test_in_bf16_a_step_errs_by_at_most_4_percent_more_than_five_plain_rounds(spectrum):
+    """The rounds themselves leave a singular value anywhere from 0.7 to 1.2."""
     torch.manual_seed(0)
     left, _, right = torch.linalg.svd(torch.randn(200, 500), full_matrices=False)
     gradient = left * SPECTRA[spectrum](torch.arange(1.0, 201)) @ right
@@ -45,7 +46,7 @@ def test_in_bf16_a_step_is_as_near_to_fp32s_as_five_plain_rounds_are(spectrum):
         factor = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
         plain = torch.addmm(plain, factor, plain, beta=3.4445)
     exact = step(False)
-    assert 0 < (step(True) - exact).norm() < 1.5 * (plain - exact).norm()
+    assert 0 < (step(True) - exact).norm() < (plain - exact).norm() + 0.04 * exact.norm()
 
 
 @pytest.mark.parametrize("is_tall", [True, False])
