@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lightning_tts.memory.failures import is_out_of_memory, release_memory
 
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "convolution", "convolution_backward"}
+_PRODUCTS |= {"_linear_pointwise"}  # oneDNN's
 
 
 def peak_bytes(
@@ -57,7 +58,9 @@ class _DryRun(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.__name__.partition(".")[0]
-        if name.rstrip("_") not in _PRODUCTS:
+        if name == "_reorder_linear_weight":  # The real copy has no storage to count.
+            result = torch.empty_like(args[0])
+        elif name.rstrip("_") not in _PRODUCTS:
             result = func(*args, **kwargs)
         elif name.endswith("_") or "out" in kwargs:
             result = kwargs.get("out", args[0])
@@ -76,6 +79,8 @@ class _DryRun(TorchDispatchMode):
         # These kernels work on copies of their operands in a layout of their own.
         copies = name.startswith(("convolution", "mkldnn_rnn"))
         workspace = made + sum(x.nbytes for x in _tensors(args)) if copies else 0
+        if name == "_linear_pointwise" and not args[0].is_contiguous():
+            workspace = args[0].nbytes
         self.peak = max(self.peak, self.live + workspace)
         if self.peak > self.max_bytes:
             raise torch.OutOfMemoryError("over memory.limit")
@@ -88,6 +93,8 @@ class _DryRun(TorchDispatchMode):
 def _zeros_for(func: Any, name: str, args: Any) -> Any:
     if name.endswith("mm"):
         return args[-1].new_zeros(*args[-2].shape[:-1], args[-1].shape[-1])
+    if name == "_linear_pointwise":
+        return args[0].new_zeros(*args[0].shape[:-1], len(args[1]))
     if name == "convolution":
         shape = func(*(x.to("meta") if isinstance(x, torch.Tensor) else x for x in args)).shape
         return args[0].new_zeros(shape[0], *shape[2:], shape[1]).movedim(-1, 1)  # channels last

@@ -1,10 +1,13 @@
 """The hand-written decoder against a plain loop that leaves its gradients to autograd."""
 
+from functools import partial
+
 import pytest
 import simulated_gpu
 import torch
 import torch.nn.functional as F
 
+from lightning_tts.memory.meter import peak_bytes
 from lightning_tts.models import cpu_matmul, layers
 from lightning_tts.models.dropout import Dropout, number_dropout_layers, position_keys
 from lightning_tts.models.tacotron2 import attention_steps
@@ -122,7 +125,18 @@ def test_a_gpus_fused_and_grouped_steps_equal_the_plain_loop(
 def test_a_width_that_takes_the_products_for_few_rows(monkeypatch, is_transposed):
     monkeypatch.setattr(cpu_matmul, "PREFERS_TRANSPOSED", is_transposed)
     monkeypatch.setattr(cpu_matmul, "_MIN_TRANSPOSED_ROWS", 1)
+    monkeypatch.setattr(cpu_matmul, "PREFERS_ONEDNN", False)
     assert compare(monkeypatch, dropout=True, dtype=torch.float32, width=512) < 1e-4
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("recompute", [False, True])
+def test_onednns_products_equal_the_plain_loop_and_can_be_metered(monkeypatch, recompute):
+    monkeypatch.setattr(cpu_matmul, "PREFERS_ONEDNN", True)
+    monkeypatch.setattr(cpu_matmul, "_MIN_ONEDNN_MULTIPLICATIONS", 1)
+    work = partial(compare, monkeypatch, dropout=True, dtype=torch.float32, recompute=recompute)
+    assert work() < 1e-4
+    assert peak_bytes(work, torch.device("cpu")) > 0
 
 
 @pytest.mark.parametrize("is_transposed", [False, True])

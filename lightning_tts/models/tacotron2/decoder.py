@@ -152,7 +152,7 @@ class Decoder(nn.Module):
         for layer, dropout in zip(self.prenet, self.prenet_dropouts, strict=True):
             x = dropout(F.relu(layer(x)), keys)
         lstm_keys = keys if self.training else None
-        x = F.linear(x, first.input, first.bias)
+        x = cpu_matmul.linear(x, first.input, first.bias)
         with torch.autocast(x.device.type, enabled=False):
             attended, histories, attention_cell = AttentionSteps.apply(
                 x,
@@ -164,7 +164,7 @@ class Decoder(nn.Module):
                 *source,
             )
         # The decoder LSTM does not feed the attention, so it can run after it.
-        x = F.linear(attended, second.input, second.bias)
+        x = cpu_matmul.linear(attended, second.input, second.bias)
         with torch.autocast(x.device.type, enabled=False):
             keep = self.decoder_dropout.mask(lstm_keys, state.cell)
             hidden, cell = LSTMSteps.apply(x, second.state, state.hidden, state.cell, keep)

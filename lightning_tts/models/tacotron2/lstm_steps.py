@@ -25,20 +25,27 @@ class StepProduct:
     """Adds x @ weight.T to a buffer, step after step. Only the product is in `dtype`."""
 
     def __init__(self, weight: Tensor, rows: int, dtype: torch.dtype) -> None:
-        self.weight = weight.to(dtype)
-        self.has_few_rows = cpu_matmul.has_few_rows(rows, self.weight)
-        if self.has_few_rows or (weight.is_cpu and dtype == torch.bfloat16):
-            self.weight = self.weight.contiguous()  # These products read it fastest by rows.
-        self.transposed = self.weight.T
+        weight = weight.to(dtype)
+        self.is_packed = cpu_matmul.suits_onednn(rows, weight)
+        self.has_few_rows = cpu_matmul.has_few_rows(rows, weight)
+        if self.is_packed:
+            self.weight = cpu_matmul.packed(weight, rows)
+        elif self.has_few_rows:
+            self.weight = weight.contiguous()
+        else:  # In bf16, a CPU reads it fastest by rows.
+            is_by_rows = weight.is_cpu and dtype == torch.bfloat16
+            self.weight = (weight.contiguous() if is_by_rows else weight).T
 
     def add_to(self, total: Tensor, x: Tensor) -> None:
-        if self.has_few_rows:
+        if self.is_packed:
+            total.add_(cpu_matmul.onednn_product(x, self.weight))
+        elif self.has_few_rows:
             product = cpu_matmul.few_rows_product(x, self.weight)
             total.view_as(product).add_(product)
         elif total.dtype == self.weight.dtype:
-            total.addmm_(x, self.transposed)
+            total.addmm_(x, self.weight)
         else:
-            total.add_(x.to(self.weight.dtype) @ self.transposed)
+            total.add_(x.to(self.weight.dtype) @ self.weight)
 
 
 def backwards(*buffers: Tensor) -> Iterator[tuple[Tensor, ...]]:
@@ -152,7 +159,7 @@ class Backward:
         """For the arguments of `Forward`, in order."""
         del self.product, self.factors  # The first may hold a copy of the weight.
         states = self.states[:-1].to(self.dtype)
-        d_weight = self.d_gates.flatten(0, 1).T @ states.flatten(0, 1)
+        d_weight = cpu_matmul.weight_gradient(self.d_gates, states)
         return self.d_gates, d_weight, self.d_states[0].clone(), self.d_cell, None
 
 
