@@ -1,7 +1,8 @@
 """The decoder's large fp32 products, where a CPU has a faster way than torch's default.
 
 MKL uses no AVX-512 on AMD's processors, and oneDNN does. torch has no public call for its matrix
-product, and as a 1 x 1 convolution it gains less. So two private operators are used, here alone.
+product, and as a 1 x 1 convolution it gains less. So two private operators are called here.
+`memory.meter` knows them by name.
 """
 
 from typing import Any
