@@ -5,6 +5,7 @@ product, and as a 1 x 1 convolution it gains less. So two private operators are 
 `memory.meter` knows them by name.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -47,14 +48,30 @@ def suits_onednn(rows: int, weight: Tensor) -> bool:
     return PREFERS_ONEDNN and is_large and weight.is_cpu and weight.dtype == torch.float32
 
 
-def packed(weight: Tensor, rows: int) -> Tensor:
-    """A copy in oneDNN's own layout, for `onednn_product` to use many times."""
-    return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
-
-
 def onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, with no gradient."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def step_product(
+    weight: Tensor, rows: int, dtype: torch.dtype
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function of (total, x) that adds x @ weight.T to the total, for use at every step.
+
+    Only the product is in `dtype`. The total is in the weight's.
+    """
+    is_mixed, weight = dtype != weight.dtype, weight.to(dtype)
+    if suits_onednn(rows, weight):
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+        return lambda total, x: total.add_(onednn_product(x, weight))
+    if has_few_rows(rows, weight):
+        weight = weight.contiguous()
+        return lambda total, x: total.view(rows, -1, _PANEL).add_(few_rows_product(x, weight))
+    is_by_rows = weight.is_cpu and dtype == torch.bfloat16  # as a CPU reads bf16 fastest
+    weight = (weight.contiguous() if is_by_rows else weight).T
+    if is_mixed:
+        return lambda total, x: total.add_(x.to(dtype) @ weight)
+    return lambda total, x: total.addmm_(x, weight)
 
 
 def weight_gradient(d_outputs: Tensor, inputs: Tensor) -> Tensor:

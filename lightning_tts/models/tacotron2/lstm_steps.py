@@ -21,33 +21,6 @@ from torch.autograd.function import once_differentiable
 from lightning_tts.models import cpu_matmul
 
 
-class StepProduct:
-    """Adds x @ weight.T to a buffer, step after step. Only the product is in `dtype`."""
-
-    def __init__(self, weight: Tensor, rows: int, dtype: torch.dtype) -> None:
-        weight = weight.to(dtype)
-        self.is_packed = cpu_matmul.suits_onednn(rows, weight)
-        self.has_few_rows = cpu_matmul.has_few_rows(rows, weight)
-        if self.is_packed:
-            self.weight = cpu_matmul.packed(weight, rows)
-        elif self.has_few_rows:
-            self.weight = weight.contiguous()
-        else:  # In bf16, a CPU reads it fastest by rows.
-            is_by_rows = weight.is_cpu and dtype == torch.bfloat16
-            self.weight = (weight.contiguous() if is_by_rows else weight).T
-
-    def add_to(self, total: Tensor, x: Tensor) -> None:
-        if self.is_packed:
-            total.add_(cpu_matmul.onednn_product(x, self.weight))
-        elif self.has_few_rows:
-            product = cpu_matmul.few_rows_product(x, self.weight)
-            total.view_as(product).add_(product)
-        elif total.dtype == self.weight.dtype:
-            total.addmm_(x, self.weight)
-        else:
-            total.add_(x.to(self.weight.dtype) @ self.weight)
-
-
 def backwards(*buffers: Tensor) -> Iterator[tuple[Tensor, ...]]:
     """Each step's row of every buffer, from the last step to the first."""
     return reversed(list(zip(*buffers, strict=True)))
@@ -79,12 +52,12 @@ class Forward:
             yield torch.mul(output, keep, out=hidden)
 
     def _unfused(self, inputs: Tensor, weight: Tensor, cell: Tensor) -> Iterator[Tensor]:
-        product = StepProduct(weight, len(cell), inputs.dtype)
+        add_product = cpu_matmul.step_product(weight, len(cell), inputs.dtype)
         self.gates, self.cells = inputs.to(weight.dtype, copy=True), after(cell, len(inputs))
         parts = self.gates, self.gates[..., : 3 * self.width], *self.gates.chunk(4, dim=2)
         steps = zip(self.states[:-1], self.cells[1:], *parts, strict=True)
         for state, next_cell, gates, first_three, output, write, forget, candidate in steps:
-            product.add_to(gates, state)
+            add_product(gates, state)
             first_three.sigmoid_()
             cell = torch.mul(forget, cell, out=next_cell).addcmul_(write, candidate.tanh_())
             yield cell.tanh().mul_(output)
@@ -121,7 +94,7 @@ class Backward:
     ) -> None:
         gates, self.states, cells, keep = saved
         self.width, self.dtype = cells.shape[2], dtype
-        self.product = StepProduct(weight.T, len(d_cell), dtype)
+        self.add_product = cpu_matmul.step_product(weight.T, len(d_cell), dtype)
         self.d_states, self.d_cell = F.pad(d_states, (0, 0, 0, 0, 1, 0)), d_cell.clone()
         # Every factor that does not depend on a later step is worked out for all steps at once.
         output, write, self.forget, candidate = gates.chunk(4, dim=2)
@@ -149,7 +122,7 @@ class Backward:
             torch.mul(by_output, d_hidden, out=d_output)
             torch.mul(by_others, for_three_gates, out=d_others)
             d_cell.mul_(forget)
-            self.product.add_to(d_state, d_gates)
+            self.add_product(d_state, d_gates)
 
     def _split(self, gates: Tensor) -> tuple[Tensor, Tensor]:
         """The output gate, and the other three on an axis of their own."""
@@ -157,7 +130,7 @@ class Backward:
 
     def gradients(self) -> tuple[Tensor | None, ...]:
         """For the arguments of `Forward`, in order."""
-        del self.product, self.factors  # The first may hold a copy of the weight.
+        del self.add_product, self.factors  # The first may hold a copy of the weight.
         states = self.states[:-1].to(self.dtype)
         d_weight = cpu_matmul.weight_gradient(self.d_gates, states)
         return self.d_gates, d_weight, self.d_states[0].clone(), self.d_cell, None
