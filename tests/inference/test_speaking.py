@@ -18,7 +18,6 @@ from lightning_tts.audio.speed import change_speed
 from lightning_tts.audio.writing import write_audio
 from lightning_tts.config.schema import FeatureConfig
 from lightning_tts.models.tacotron2.network import Speech
-from lightning_tts.models.tacotron2.settings import Tacotron2Config
 from lightning_tts.synthesis.omissions import describe_omission
 from lightning_tts.text.lexicon import parse_lexicon, respell
 from lightning_tts.training.callbacks import alignment
@@ -230,14 +229,18 @@ def test_a_warning_advises_only_what_is_not_set(curt_voice, tones):
     assert "ended before" in warning and "window" not in warning
     assert "leave out --no-attention-window" in invoke(*arguments, "--no-attention-window").stderr
 
-    def advice(*settings):
-        return alignment._advice(tiny_config("ljspeech", tones, *settings).model)
+    def advice(*settings, init_from=None):
+        config = tiny_config("ljspeech", tones, *settings)
+        config.model.init_from = init_from
+        return alignment._advice(config)
 
-    assert "aligner_weight" not in advice() and "reduction_factor" not in advice()
+    for already_set in ("aligner_weight", "reduction_factor", "learning_rate", "dropout"):
+        assert already_set not in advice()
     assert "set model.aligner_weight=0.05;" in advice("model.aligner_weight=0")
-    assert "init_from" in advice() and "init_from" not in alignment._advice(
-        Tacotron2Config(init_from="x")
-    )
+    slow = "optim.learning_rate=1e-3", "model.dropout=0.5"
+    assert "set optim.learning_rate=0.003; or set model.dropout=0.1;" in advice(*slow)
+    tuned = advice(*slow, init_from="x")
+    assert "init_from" in advice() and "init_from" not in tuned and "learning_rate" not in tuned
 
 
 def test_int8_chooses_an_engine_where_torch_has_not(tmp_path, monkeypatch):
